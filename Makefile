@@ -1,0 +1,37 @@
+# Everything here needs only Python 3.11+, git and make.
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+# uv picks the build of torch that suits the machine, unless pip is pointed at local wheels.
+TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend auto)
+INSTALLED := .venv/.installed
+
+.PHONY: run test test-slow lint pins
+
+run: $(INSTALLED)
+	.venv/bin/dvc repro
+	@.venv/bin/branchwise report
+
+test: $(INSTALLED)
+	.venv/bin/pytest
+
+test-slow: $(INSTALLED)
+	.venv/bin/pytest -m slow
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# Pins what is installed now. Upgrade a package in .venv, run the tests, then run this.
+pins: $(INSTALLED)
+	.venv/bin/uv pip freeze --python .venv --exclude-editable --exclude pip \
+		| sed 's/+.*//' > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	test -x .venv/bin/uv || .venv/bin/python -m pip install --quiet --constraint constraints.txt uv
+	.venv/bin/uv pip install --python .venv --constraint constraints.txt $(TORCH) \
+		--compile-bytecode --editable '.[all,dev]'
+	touch $@

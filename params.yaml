@@ -1,0 +1,90 @@
+# The default recipe: the Game of 24, from nothing, on a CPU. docs/settings.md lists every key.
+seed: 0
+
+task:
+  name: game24
+
+data:
+  files: {}
+  columns: {}
+  test_size: 362
+  validation_size: 100
+  practice: 96000  # random legal games, none from a validation or test puzzle
+
+base:
+  config:
+    model_type: gpt2
+    n_embd: 96
+    n_layer: 3
+    n_head: 3
+    n_inner: 288
+    n_positions: 96
+    activation_function: relu
+    tie_word_embeddings: false
+    attn_pdrop: 0.0
+    embd_pdrop: 0.0
+    resid_pdrop: 0.0
+  epochs: 1
+  batch_size: 48
+  optimiser: muon
+  learning_rate: 6.0e-3
+  weight_decay: 0.05
+  schedule: trapezoid
+
+sft:
+  per_problem: 12
+  replay: 9000  # practice games, so that the policy stays honest about games that miss
+  epochs: 1
+  batch_size: 48
+  optimiser: muon
+  learning_rate: 1.5e-3
+  schedule: linear
+  checkpoints: 2
+
+rollouts:
+  samples: 40
+  validation_samples: 32
+  sampling: {batch: 48}
+
+step_labels: {}
+
+verifiers:
+  value:
+    batch_size: 48
+    optimiser: muon
+    learning_rate: 2.0e-3
+    head_learning_rate: 1.0e-3
+    schedule: linear
+    td_lambda: 0.5
+    td_warmup: 300
+    uncertainty: {components: 10}
+
+heads: {}
+
+pairs:
+  consistent:
+    route: consistency
+    problems: 400
+    per_expansion: 40
+    continuations: 2
+    search: {method: beam, beam: 2, root_width: 30, width: 10, depth: 2, verifier: value}
+
+embedders:
+  steps:
+    pairs: consistent
+    steps: 400
+    batch_size: 128
+    optimiser: muon
+    learning_rate: 3.0e-3
+    schedule: linear
+
+search: {temperature: 0.8, budget: 1500, root_width: 30, width: 6}
+
+searches:
+  greedy: {method: greedy}
+  best-of-n: {method: sample, verifier: value, aggregate: best}
+  beam: {method: beam, beam: 8, width: 4, verifier: value, aggregate: best}
+  thompson: {method: beam, beam: 8, width: 4, verifier: value, aggregate: best, select: thompson}
+  best-first: {method: best-first, verifier: value, merge: embedding, embedder: steps}
+
+recommended: best-first

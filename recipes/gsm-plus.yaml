@@ -1,0 +1,16 @@
+# Train on GSM8K, and evaluate on it and on its perturbed copies. Needs a GPU.
+extends: gsm8k
+
+data:
+  files:
+    train: data/raw/gsm8k/train.jsonl
+    test: data/raw/gsm8k/test.jsonl
+    gsm-plus: data/raw/gsm-plus/testmini.jsonl
+  columns: {}
+  validation_size: 500
+
+searches:
+  greedy: {method: greedy}
+  beam: {method: beam, beam: 5, width: 5, verifier: value}
+  plus-greedy: {method: greedy, split: gsm-plus}
+  plus-beam: {method: beam, beam: 5, width: 5, verifier: value, split: gsm-plus}

@@ -1,0 +1,28 @@
+# A slice of GSM8K with SmolLM2-135M as it is, on a CPU. It trains only the verifier.
+extends: custom
+
+task: {name: gsm8k}
+
+data:
+  files:
+    train: data/raw/gsm8k/train.jsonl
+    test: data/raw/gsm8k/test.jsonl
+  columns: {}
+  validation_size: 500
+  limit: {train: 48, validation: 8, test: 20}
+
+sft: {epochs: 0}
+
+rollouts:
+  samples: 8
+  validation_samples: 4
+  sampling: {temperature: 0.7, max_tokens: 160}
+
+verifiers:
+  value: {per_problem: 4, batch_size: 4, learning_rate: 2.0e-5, head_learning_rate: 1.0e-4}
+
+search: {temperature: 0.7, max_tokens: 160}
+
+searches:
+  greedy: {method: greedy}
+  beam: {method: beam, beam: 2, width: 3, verifier: value, max_tokens: 160}

@@ -1,0 +1,39 @@
+# GSM8K on one 80 GB GPU. Sampling, data sizes and searches follow the papers; the model is a
+# small recent one, where theirs were Llama 2 7B, Llama 3 8B and Mistral 7B.
+extends: custom
+
+task: {name: gsm8k, chat: false, shots: 0}
+
+data:
+  files:
+    train: data/raw/gsm8k/train.jsonl
+    test: data/raw/gsm8k/test.jsonl
+  columns: {}
+  validation_size: 500
+
+base: {model: Qwen/Qwen2.5-1.5B}
+
+sft: {epochs: 3, checkpoints: 3, batch_size: 16, accumulation: 8, learning_rate: 2.0e-5}
+
+rollouts:
+  samples: 100
+  keep: 17
+  sampling: {top_k: 100, dtype: bfloat16}
+
+verifiers:
+  value:
+    batch_size: 16
+    accumulation: 8
+    learning_rate: 2.0e-5
+    head_learning_rate: 2.0e-4
+    uncertainty: {components: 10}
+
+search: {temperature: 0.8, dtype: bfloat16, batch: 128}
+
+searches:
+  greedy: {method: greedy}
+  majority: {method: sample, n: 10}
+  best-of-n: {method: sample, n: 10, aggregate: best, verifier: value}
+  beam: {method: beam, beam: 5, width: 5, verifier: value}
+  mcts-alpha: {method: mcts-alpha, width: 6, verifier: value}
+  thompson: {method: beam, beam: 16, width: 8, select: thompson, verifier: value}

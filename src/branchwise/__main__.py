@@ -1,0 +1,3 @@
+from branchwise.cli.main import main
+
+main()

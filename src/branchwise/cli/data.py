@@ -1,0 +1,44 @@
+"""`branchwise grade` and `branchwise check`."""
+
+from pathlib import Path
+
+from branchwise.cli import options
+from branchwise.errors import InputError
+from branchwise.progress import notice, progress
+from branchwise.tasks.reading import Columns, read_problems, read_solutions
+from branchwise.tasks.registry import TaskSettings, load_task
+from branchwise.tasks.task import Task
+
+
+def run_grade(
+    file: Path, task: str | None, grader: str | None, column: list[str] | None, output: Path | None
+) -> None:
+    options.check_outputs(file, output)
+    loaded, columns = _task_and_columns(file, task, grader, column)
+    attempts = list(read_solutions(file, loaded, columns))  # a bad row fails before any output
+    rows = []
+    with progress("grading", len(attempts)) as advance:
+        for cells, problem, solution in attempts:
+            answer = loaded.grader.extract(solution)
+            rows.append(cells | {"answer": answer, "correct": loaded.judge(problem, answer)})
+            advance()
+    options.emit(rows, output)
+    notice(f"{sum(bool(row['correct']) for row in rows)} of {len(rows)} correct")
+
+
+def run_check(file: Path, task: str | None, grader: str | None, column: list[str] | None) -> None:
+    from branchwise.pipeline.validation import problem_suite, validate
+
+    problems = list(read_problems(file, *_task_and_columns(file, task, grader, column)))
+    validate([problem_suite({"file": problems})])
+    print(f"{len(problems)} problem{'s' * (len(problems) != 1)}")
+
+
+def _task_and_columns(
+    file: Path, task: str | None, grader: str | None, column: list[str] | None
+) -> tuple[Task, Columns]:
+    workspace = options.workspace_for(task)
+    settings = options.task_settings(workspace, task) | ({"grader": grader} if grader else {})
+    if not settings:
+        raise InputError("say how to read the answers, with --task or --grader")
+    return load_task(TaskSettings.parse(settings)), options.columns_of(column, workspace, file)

@@ -1,0 +1,66 @@
+"""From logits to tokens, with noise that depends only on each draw's own key and position."""
+
+import math
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+
+from branchwise.search.requests import Sampling
+
+NUCLEUS_GUESS = 512  # most nuclei are smaller, which saves sorting the vocabulary
+
+
+def sample_tokens(
+    logits: torch.Tensor, sampling: Sampling, keys: np.ndarray, positions: np.ndarray
+) -> torch.Tensor:
+    """One token a row, by the Gumbel-max trick: first a bucket of the vocabulary, then within it.
+
+    That is exact, and needs 2√V random numbers a row instead of V. Unlike inverting the
+    cumulative distribution, it almost never changes its pick over a rounding difference.
+    """
+    if sampling.temperature == 0:
+        return logits.argmax(dim=-1)
+    weights = token_weights(logits, sampling)
+    rows, side = len(weights), math.isqrt(weights.shape[1] - 1) + 1
+    buckets = pad(weights, (0, -weights.shape[1] % side)).view(rows, -1, side)
+    waits = torch.from_numpy(_exponential_noise(keys, positions, 2 * side)).to(logits.device)
+    bucket = (buckets.sum(dim=-1) / waits[:, : buckets.shape[1]]).argmax(dim=-1)
+    within = buckets[torch.arange(rows, device=logits.device), bucket]
+    return bucket * side + (within / waits[:, side:]).argmax(dim=-1)
+
+
+def token_weights(logits: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+    """Probabilities after temperature, then top-k, then top-p; not normalised again."""
+    if sampling.temperature != 1:
+        logits = (logits - logits.amax(dim=-1, keepdim=True)) / max(sampling.temperature, 1e-30)
+    weights = logits.softmax(dim=-1)
+    vocabulary = weights.shape[1]
+    if sampling.top_k is None and sampling.top_p == 1:
+        return weights
+    top = weights.topk(min(sampling.top_k or NUCLEUS_GUESS, vocabulary)).values
+    least = top[:, -1:]
+    if sampling.top_p < 1:
+        mass = top.sum(dim=-1, keepdim=True)
+        least = _least_in_nucleus(top, sampling.top_p * (mass if sampling.top_k else 1))
+        if not sampling.top_k and (wide := mass[:, 0] < sampling.top_p).any():
+            ordered = weights[wide].sort(descending=True).values
+            least[wide] = _least_in_nucleus(ordered, sampling.top_p)
+    return weights.masked_fill_(weights < least, 0)
+
+
+def _least_in_nucleus(ordered: torch.Tensor, mass: torch.Tensor | float) -> torch.Tensor:
+    size = (ordered.cumsum(dim=-1) < mass).sum(dim=-1, keepdim=True)
+    return ordered.gather(1, size.clamp(max=ordered.shape[1] - 1))
+
+
+def _exponential_noise(keys: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:
+    """(rows, count), from SplitMix64 at counters that no node's key is derived from."""
+    counters = ((positions[:, None] + np.uint64(1)) << np.uint64(32)) + np.arange(
+        count, dtype=np.uint64
+    )
+    mixed = keys[:, None] + counters * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    uniform = ((mixed >> np.uint64(12)) + 0.5) * 2.0**-52
+    return (-np.log(uniform)).astype(np.float32)

@@ -1,0 +1,121 @@
+"""Verifiers as the engine sees them: trained, prompted, or several together."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from branchwise.engine.runner import Runner
+from branchwise.engine.trie import Cursor, Meter
+from branchwise.errors import InputError
+from branchwise.search.node import Node, Value
+from branchwise.tasks.format import Codec
+from branchwise.verifiers.model import Verifier
+
+Wanted = Sequence[tuple[Node, Meter]]
+
+
+class Scorer(Protocol):
+    runners: list[Runner]
+    score_range: tuple[float, float]
+    components: int  # the size of the posterior's index; 0 without uncertainty
+    context: int  # the longest path that it can score
+
+    def score(self, wanted: Wanted) -> list[Value]: ...
+
+
+class TrainedScorer:
+    def __init__(self, verifier: Verifier, runner: Runner) -> None:
+        self.head = verifier.head
+        self.runners = [runner]
+        self.score_range = verifier.card.score_range
+        self.components = verifier.card.uncertainty.components if verifier.card.uncertainty else 0
+        self.context = runner.context
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        cursors = [Cursor(node.tokens(), meter) for node, meter in wanted]
+        mean, spread = self.head(self.runners[0].hidden(cursors)[:, 0])
+        spreads = [None] * len(wanted) if spread is None else spread.cpu().numpy()
+        return [*map(Value, mean.tolist(), spreads)]
+
+
+class PromptedScorer:
+    """The policy judges its own path: TS-LLM's self-evaluation baseline.
+
+    The question to it follows the path, so the path's cached keys and values serve again.
+    """
+
+    QUESTION = "\n\nIs the reasoning above correct so far? Answer yes or no.\nAnswer:"
+    ROWS_AT_ONCE = 256
+
+    def __init__(self, runner: Runner, codec: Codec) -> None:
+        self.runners = [runner]
+        self.score_range = (0.0, 1.0)
+        self.components = 0
+        self._codec = codec
+        (self._question,) = codec.steps([self.QUESTION], finished=False)
+        self.context = runner.context - len(self._question)
+        self._yes, self._no = self._spellings("yes"), self._spellings("no")
+        if not (self._yes and self._no):
+            raise InputError("the prompted verifier needs a policy that can say 'yes' and 'no'")
+
+    def _spellings(self, word: str) -> list[int]:
+        """The tokens that are this word, or else the first token of it."""
+        spellings = [space + case for space in (" ", "") for case in (word, word.title())]
+        firsts = {ids[0] for ids in self._codec.steps(spellings, finished=False) if ids}
+        texts = {token: self._codec.text((token,)).strip().lower() for token in sorted(firsts)}
+        whole = [token for token, text in texts.items() if text == word]
+        return whole or [token for token, text in texts.items() if text and word.startswith(text)]
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        chances: list[float] = []
+        for start in range(0, len(wanted), self.ROWS_AT_ONCE):
+            batch = wanted[start : start + self.ROWS_AT_ONCE]
+            cursors = [Cursor(self._asked(node), meter) for node, meter in batch]
+            logits = self.runners[0].logits(cursors)[:, 0]
+            odds = logits[:, self._yes].logsumexp(dim=-1) - logits[:, self._no].logsumexp(dim=-1)
+            chances += odds.sigmoid().tolist()
+        return [Value(chance) for chance in chances]
+
+    def _asked(self, node: Node) -> list[int]:
+        tokens = node.tokens()
+        if node.finished and tokens[-1] in self._codec.stops:
+            tokens.pop()  # after the end of the text, the model would have forgotten it
+        return [*tokens, *self._question]
+
+
+class Ensemble:
+    """The mean of several verifiers (Fetch, section 3.2), with their disagreement as its spread."""
+
+    def __init__(self, members: Sequence[Scorer]) -> None:
+        self.members = members
+        self.runners = [runner for member in members for runner in member.runners]
+        self.score_range = members[0].score_range
+        self.components = len(members) + sum(member.components for member in members)
+        self.context = min(member.context for member in members)
+        self._side_by_side = len({runner.device for runner in self.runners}) == len(members)
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        if self._side_by_side:
+            with ThreadPoolExecutor(len(self.members)) as threads:
+                opinions = [*threads.map(lambda member: self._ask(member, wanted), self.members)]
+        else:
+            opinions = [self._ask(member, wanted) for member in self.members]
+        means = np.stack([means for means, _ in opinions], axis=1)
+        mean = means.mean(axis=1, keepdims=True)
+        # Scaled so that a row's norm is the standard deviation of the members' mixture.
+        spread = np.hstack([means - mean, *(own for _, own in opinions)])
+        return [*map(Value, mean[:, 0].tolist(), spread / math.sqrt(len(self.members)))]
+
+    def _ask(self, member: Scorer, wanted: Wanted) -> tuple[np.ndarray, np.ndarray]:
+        """A member's means and spreads, moved to the ensemble's score range."""
+        with torch.inference_mode():  # which each thread has to enter for itself
+            values = member.score(wanted)
+        (low, high), (own_low, own_high) = self.score_range, member.score_range
+        scale = (high - low) / (own_high - own_low)
+        means = np.array([value.mean for value in values])
+        spreads = np.array([() if value.spread is None else value.spread for value in values])
+        return low + (means - own_low) * scale, spreads * scale

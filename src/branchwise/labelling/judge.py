@@ -1,0 +1,85 @@
+"""A language model's verdict on whether two steps say the same (Fetch's prompting route)."""
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from branchwise.errors import InputError
+from branchwise.files import Journal, Row
+from branchwise.labelling.journalling import journalled
+from branchwise.labelling.settings import PairSettings
+from branchwise.progress import progress
+from branchwise.search.requests import Likelihood, Search
+from branchwise.search.tree import Tree
+from branchwise.solver.solver import Solver
+from branchwise.tasks.problem import Problem
+
+QUESTION = (
+    "Two solutions of one problem go on in these ways.\nFirst: {}\nSecond: {}\n"
+    "Do both steps establish the same thing, with the same numbers? Reply Yes or No."
+)
+REQUESTS_AT_ONCE = 8
+
+
+def judge_pairs(
+    pairs: Sequence[tuple[str, str]], settings: PairSettings, scratch: Path
+) -> list[float | None]:
+    """1 for the same, 0 for different, and None where the judge gave no verdict."""
+    questions = [QUESTION.format(*pair) for pair in pairs]
+    if settings.judge_url:
+        journal = _ask_server(questions, str(settings.judge), settings.judge_url, scratch)
+    else:
+        journal = _ask_engine(questions, str(settings.judge), scratch)
+    return [entry["label"] for entry in journal]
+
+
+def _ask_engine(questions: Sequence[str], model: str, scratch: Path) -> Journal:
+    plain = {"prompt": "{question}\n", "system": None, "shots": 0}
+    solver = Solver(model, task={"name": "custom"} | plain)
+
+    def work(_: Problem, tree: Tree) -> Search[Row]:
+        codec, prompt = solver.engine.policy.codec, tree.root.tokens()
+        replies = codec.steps(["Yes", "No"], finished=False)
+        if len(prompt) + max(map(len, replies)) > solver.engine.context:
+            return {"label": None}
+        yes, no = yield Likelihood([(prompt, reply) for reply in replies])
+        return {"label": float(sum(yes) > sum(no))}
+
+    return journalled(solver, [*map(Problem, questions)], work, scratch, "judging")
+
+
+def _ask_server(questions: Sequence[str], model: str, url: str, scratch: Path) -> Journal:
+    try:
+        import openai
+    except ImportError:
+        raise InputError("judge_url needs the `remote` extra of branchwise") from None
+    key = os.environ.get("OPENAI_API_KEY", "none")
+    client = openai.OpenAI(base_url=url, api_key=key, timeout=120)
+
+    def ask(index: int) -> float | None:
+        reply = client.chat.completions.create(
+            model=model,
+            messages=[{"role": "user", "content": questions[index]}],
+            temperature=0,
+            max_tokens=8,
+        )
+        verdict = re.match(r"\W*(yes|no)\b", (reply.choices[0].message.content or "").lower())
+        return float(verdict[1] == "yes") if verdict else None
+
+    journal = Journal(scratch / "judging", scratch.name)
+    todo = [index for index in range(len(questions)) if index not in journal]
+    with (
+        progress("judging", len(questions), len(journal)) as advance,
+        ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads,
+    ):
+        try:
+            for index, label in zip(todo, threads.map(ask, todo), strict=True):
+                journal.add(index, {"label": label})
+                advance()
+        except openai.APIError as error:
+            # Not the server's own words, which may quote the key.
+            status = getattr(error, "status_code", "no connection")
+            raise InputError(f"the judge at {url} failed ({status}); rerun to resume") from None
+    return journal

@@ -1,0 +1,1 @@
+"""Loading Hugging Face and PEFT models, and the cards stored beside them."""

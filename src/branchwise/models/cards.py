@@ -1,0 +1,71 @@
+"""The card stored beside a trained model: what it is, and what it was made to work with."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from branchwise.errors import InputError
+from branchwise.files import fingerprint, read_versioned, write_json
+from branchwise.settings import Settings
+
+FORMAT_VERSION = 1
+CARD = "branchwise.json"
+
+
+class Card(Settings):
+    format_version: int = FORMAT_VERSION
+    task: dict[str, Any]  # TaskSettings, with the whole step format spelled out
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / CARD, self.model_dump(mode="json"))
+
+
+class PolicyCard(Card):
+    kind: Literal["policy"] = "policy"
+    identity: str  # the Hub id of an unchanged model, or else a fingerprint of its weights
+
+    @classmethod
+    def find(cls, name: str | Path) -> Self | None:
+        """None for a model that branchwise did not store."""
+        path = Path(name) / CARD
+        if not path.is_file():
+            return None
+        stored = read_versioned(path, FORMAT_VERSION)
+        if stored.get("kind") != "policy":
+            raise InputError(f"{name} is a verifier, not a policy")
+        return cls.parse(stored, str(path))
+
+
+class Uncertainty(Settings):
+    """UVM's head (equation 8): `u` scales the learned branch, and `p0` the frozen prior."""
+
+    components: int = 10
+    u: float = 1.0
+    p0: float = 1.0
+
+
+VerifierKind = Literal["value", "token", "outcome", "process"]
+
+
+class VerifierCard(Card):
+    kind: VerifierKind
+    score_range: tuple[float, float]
+    uncertainty: Uncertainty | None = None
+    policy: str  # the identity of the policy whose rollouts it learned from
+    vocabulary: str
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        path = Path(folder) / CARD
+        stored = read_versioned(path, FORMAT_VERSION) if path.is_file() else {"kind": "policy"}
+        if stored.get("kind") == "policy":
+            raise InputError(f"{folder} is not a verifier folder (one with a verifier's {CARD})")
+        return cls.parse(stored, str(path))
+
+
+def vocabulary_fingerprint(tokenizer: Any) -> str:
+    return fingerprint(tokenizer.get_vocab())
+
+
+def policy_identity(name: str | Path) -> str:
+    card = PolicyCard.find(name)
+    return card.identity if card else str(name)

@@ -1,0 +1,1 @@
+"""Workspaces: their settings, their layout, and the checks on their data."""

@@ -1,0 +1,74 @@
+"""How good and how steady a verifier is, on rollouts of validation problems."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, pvariance
+
+from branchwise.files import Row
+from branchwise.reports.statistics import auroc
+
+CALIBRATION_BINS = 10
+LAST_STEP = 10  # later steps are counted with this one
+DIFFICULTIES = ("easy", "medium", "hard", "very hard")  # by quarters of the share of wrong rollouts
+
+
+def diagnose(scored: Sequence[Row], scrambled: Sequence[Row], excluded: str | None) -> Row:
+    """`excluded` matches the questions of a kind that the verifier never saw."""
+    by_step = defaultdict(list)
+    for row in scored:
+        for step, score in enumerate(row["scores"], 1):
+            by_step[min(step, LAST_STEP)].append((score, row["label"]))
+    final = {label: [r["scores"][-1] for r in scored if r["label"] == label] for label in (0, 1)}
+    return {
+        "format_version": 1,
+        "rollouts": len(scored),
+        "final_auroc": auroc(final[1], final[0]),
+        "brier": {str(step): _brier(pairs) for step, pairs in sorted(by_step.items())},
+        "calibration": [point for step in sorted(by_step) for point in _bins(step, by_step[step])],
+        "variance_by_difficulty": _variance_by_difficulty(scored),
+        "uncertainty": _uncertainty(scored, scrambled, excluded) if scrambled else None,
+    }
+
+
+def _brier(pairs: list[tuple[float, float]]) -> float:
+    return fmean((score - label) ** 2 for score, label in pairs)
+
+
+def _bins(step: int, pairs: list[tuple[float, float]]) -> list[Row]:
+    bins = defaultdict(list)
+    for score, label in pairs:
+        bins[min(int(score * CALIBRATION_BINS), CALIBRATION_BINS - 1)].append((score, label))
+    return [
+        {"step": step, "score": fmean(s for s, _ in own), "correct": fmean(y for _, y in own)}
+        | {"count": len(own)}
+        for _, own in sorted(bins.items())
+    ]
+
+
+def _variance_by_difficulty(scored: Sequence[Row]) -> Row:
+    """Fetch's figure 2d: how much the scores of one problem's correct rollouts differ."""
+    by_question = defaultdict(list)
+    for row in scored:
+        by_question[row["question"]].append(row)
+    variances = defaultdict(list)
+    for rows in by_question.values():
+        correct = [fmean(row["scores"]) for row in rows if row["label"]]
+        if len(correct) > 1:
+            variances[int(4 * (1 - len(correct) / len(rows)))].append(pvariance(correct))
+    return {DIFFICULTIES[level]: fmean(variances[level]) for level in sorted(variances)}
+
+
+def _uncertainty(scored: Sequence[Row], scrambled: Sequence[Row], excluded: str | None) -> Row:
+    """By kind of input: the mean deviation, and how well it tells that kind from familiar ones."""
+    deviations: dict[str, list[float]] = {"familiar": [], "excluded": []}
+    for row in scored:
+        kind = "excluded" if excluded and re.search(excluded, row["question"]) else "familiar"
+        deviations[kind].append(fmean(row["deviations"]))
+    deviations["scrambled"] = [fmean(row["deviations"]) for row in scrambled]
+    familiar = deviations["familiar"]
+    return {
+        kind: {"deviation": fmean(own), "auroc": None if own is familiar else auroc(own, familiar)}
+        for kind, own in deviations.items()
+        if own
+    }

@@ -1,0 +1,67 @@
+"""A search run as it is stored: a row a problem and seed, optionally its trees, and a summary."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from branchwise.files import Journal, Row, read_versioned, write_json, write_jsonl
+from branchwise.reports.statistics import wilson_interval
+
+FORMAT_VERSION = 1
+RESULTS, TREES, SUMMARY = "results.jsonl", "trees.jsonl", "summary.json"
+
+
+def save_run(
+    folder: Path,
+    about: Row,
+    journals: Mapping[int, Journal],
+    equivalent: Callable[[str, str], bool],
+    with_trees: bool,
+) -> None:
+    """`journals` are by seed. Figures are means over problems and seeds."""
+
+    def entries() -> Iterable[tuple[int, Row]]:
+        return ((seed, entry) for seed, journal in journals.items() for entry in journal)
+
+    write_jsonl(folder / RESULTS, (entry["row"] | {"seed": seed} for seed, entry in entries()))
+    if with_trees:
+        write_jsonl(folder / TREES, (entry["tree"] | {"seed": seed} for seed, entry in entries()))
+
+    columns = defaultdict(list)
+    for _, entry in entries():
+        row = entry["row"]
+        columns["accuracy"].append(bool(row["correct"]))
+        columns["coverage"].append(any(one["correct"] for one in row["candidates"]))
+        columns["precision"].append(majority_is_correct(row["candidates"], equivalent))
+        columns["tokens"].append(row["tokens"]["sampled"])
+        columns["unique_tokens"].append(row["tokens"]["unique"])
+        columns["seconds"].append(entry["seconds"])
+    problems = len(columns["accuracy"]) // len(journals)
+    means = {name: fmean(values) for name, values in columns.items()}
+    low, high = wilson_interval(means["accuracy"], problems)
+    summary = {"format_version": FORMAT_VERSION} | about | {"problems": problems} | means
+    summary |= {"accuracy_low": low, "accuracy_high": high, "seconds": means["seconds"] * problems}
+    summary["similarity_degree"] = similarity_degree(entry["siblings"] for _, entry in entries())
+    write_json(folder / SUMMARY, summary)
+
+
+def load_summary(folder: Path) -> Row:
+    return read_versioned(folder / SUMMARY, FORMAT_VERSION)
+
+
+def majority_is_correct(candidates: Sequence[Row], equivalent: Callable[[str, str], bool]) -> bool:
+    """UVM's precision: whether the plain majority is right. A tie goes to the earlier answer."""
+    parties: list[list[Row]] = []
+    for candidate in (one for one in candidates if one["answer"] is not None):
+        party = next((p for p in parties if equivalent(p[0]["answer"], candidate["answer"])), None)
+        if party is None:
+            parties.append(party := [])
+        party.append(candidate)
+    return bool(parties and max(parties, key=len)[0]["correct"])
+
+
+def similarity_degree(ratios: Iterable[float | None]) -> float | None:
+    """Fetch's N / C, steps sampled a state kept, averaged over the problems that have a tree."""
+    known = [ratio for ratio in ratios if ratio is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,39 @@
+"""95% intervals for accuracies and for paired differences."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+Z = 1.959964
+BOOTSTRAP_DRAWS = 10_000
+
+
+def wilson_interval(accuracy: float, problems: int) -> tuple[float, float]:
+    centre = accuracy + Z**2 / (2 * problems)
+    margin = Z * math.sqrt(accuracy * (1 - accuracy) / problems + Z**2 / (4 * problems**2))
+    scale = 1 + Z**2 / problems
+    low, high = (centre - margin) / scale, (centre + margin) / scale
+    return max(0.0, min(low, accuracy)), min(1.0, max(high, accuracy))
+
+
+def paired_interval(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, float]:
+    """The mean of new − old over the same problems, and its bootstrap interval."""
+    differences = np.subtract(new, old, dtype=float)
+    # Resampling problems is drawing counts of each distinct difference, of which there are few.
+    values, counts = np.unique(differences, return_counts=True)
+    size = len(differences)
+    draws = np.random.default_rng(0).multinomial(size, counts / size, BOOTSTRAP_DRAWS)
+    low, high = np.quantile(draws @ values / size, [0.025, 0.975])
+    return float(differences.mean()), float(low), float(high)
+
+
+def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
+    """The chance that a positive outranks a negative; None without both."""
+    if not (len(positives) and len(negatives)):
+        return None
+    ordered = np.sort(negatives)
+    below = np.searchsorted(ordered, positives, "left") + np.searchsorted(
+        ordered, positives, "right"
+    )
+    return float(below.mean() / (2 * len(ordered)))

@@ -1,0 +1,1 @@
+"""The search tree, the algorithms, and the parts that they are handed."""

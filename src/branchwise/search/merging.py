@@ -1,0 +1,98 @@
+"""Which new siblings count as one state (Fetch, section 3.1.1)."""
+
+import statistics
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from branchwise.search.node import Node
+from branchwise.search.requests import Embed, Search
+from branchwise.search.settings import SearchSettings
+
+MERGED_VALUE: dict[str, Callable[[list[float]], float]] = {
+    "max": max,
+    "mean": statistics.fmean,
+    "min": min,
+}
+
+
+def merge(broods: Sequence[list[Node]], settings: SearchSettings) -> Search[list[list[Node]]]:
+    """Each brood of siblings with one node a state: the best member, standing for the rest."""
+    vectors: dict[str, np.ndarray] = {}
+    if settings.needs_embedder:
+        texts = [*dict.fromkeys(text for brood in broods for text in _comparable(brood))]
+        if texts:
+            vectors = dict(zip(texts, (yield Embed(texts)), strict=True))
+    return [
+        [_hyper_node(group, settings) for group in _groups(brood, vectors, settings)]
+        for brood in broods
+    ]
+
+
+def _comparable(brood: list[Node]) -> list[str]:
+    """The distinct steps that may merge with a different one.
+
+    Finished steps may not: it would save no tokens, and could hide an answer.
+    """
+    texts = [*dict.fromkeys(node.step.text.strip() for node in brood if node.expandable)]
+    return texts if len(texts) > 1 else []
+
+
+def _groups(
+    brood: list[Node], vectors: Mapping[str, np.ndarray], settings: SearchSettings
+) -> Iterable[list[Node]]:
+    if settings.merge == "none":
+        return [[node] for node in brood]
+    cluster_of = {}
+    if settings.merge != "exact" and (texts := _comparable(brood)):
+        cluster_of = dict(zip(texts, _cluster(texts, vectors, settings), strict=True))
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in brood:
+        # Steps after different members of a merged parent count as steps from one state.
+        label = cluster_of.get(node.step.text.strip()) if node.expandable else None
+        groups[(node.step.tokens, node.expandable) if label is None else label].append(node)
+    return groups.values()
+
+
+def _cluster(
+    texts: list[str], vectors: Mapping[str, np.ndarray], settings: SearchSettings
+) -> list[int]:
+    if settings.merge == "edit":
+        from rapidfuzz.distance import Levenshtein
+        from rapidfuzz.process import cdist
+
+        distances = cdist(texts, texts, scorer=Levenshtein.normalized_distance)
+        return agglomerate(distances, settings.merge_distance)
+    embeddings = np.stack([vectors[text] for text in texts])
+    if settings.merge == "kmeans":
+        return k_means(embeddings, settings.merge_clusters)
+    return agglomerate(1 - embeddings @ embeddings.T, settings.merge_distance)
+
+
+def agglomerate(distances: np.ndarray, threshold: float) -> list[int]:
+    """Cluster labels by average linkage, joining clusters no further apart than `threshold`."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    pairs = distances[np.triu_indices(len(distances), k=1)].clip(min=0)
+    return list(fcluster(linkage(pairs, "average"), threshold, "distance"))
+
+
+def k_means(embeddings: np.ndarray, k: int) -> list[int]:
+    from scipy.cluster.vq import kmeans2
+
+    distinct, of_each = np.unique(embeddings, axis=0, return_inverse=True)
+    if len(distinct) <= k:
+        return list(of_each.ravel())
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster is just one fewer state
+        return list(kmeans2(embeddings, k, minit="++", seed=0)[1])
+
+
+def _hyper_node(group: list[Node], settings: SearchSettings) -> Node:
+    """Gives the group's best node its merged value, and its not yet normalised prior."""
+    best, *rest = sorted(group, key=lambda node: -node.value)
+    best.merged = rest
+    best.value = MERGED_VALUE[settings.merge_value]([node.value for node in group])
+    best.prior = sum({node.step.tokens: node.prior for node in group}.values())
+    return best

@@ -1,0 +1,9 @@
+"""Greedy decoding: the likeliest token, every time."""
+
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+
+
+def greedy(tree: Tree) -> Search[list[Node]]:
+    return (yield from tree.roll_out([tree.root], greedy=True))

@@ -1,0 +1,53 @@
+"""MCTS-α (TS-LLM, section 3.2.2): simulate, commit to a move, and reuse the subtree below it."""
+
+from branchwise.search.methods.puct import simulate, weighted_choice
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+
+# Appendix D.5: what makes several searches of one tree differ.
+NOISE = 0.25
+MOVE_TEMPERATURE = 1.0
+
+
+def mcts_alpha(tree: Tree) -> Search[list[Node]]:
+    settings = tree.settings
+    games = settings.n or 1
+    noise = NOISE * (games > 1) if settings.noise is None else settings.noise
+    temperature = settings.move_temperature
+    if temperature is None:
+        temperature = MOVE_TEMPERATURE * (games > 1)
+
+    solutions = []
+    for game in range(games):
+        if game and settings.trees == "cleared":
+            for node in tree.nodes:
+                node.visits, node.total = 0, 0.0
+        node = tree.root
+        while node.expandable and (node.children or (yield from tree.expand([node]))):
+            priors = _noisy_priors(tree, node, noise)
+            for _ in range(settings.simulations):
+                yield from simulate(tree, node, priors)
+            move = _choose_move(tree, node.children, temperature)
+            if game == games - 1:
+                tree.prune(child for child in node.children if child is not move)
+            node = move
+        solutions.append(node)
+    return solutions
+
+
+def _noisy_priors(tree: Tree, node: Node, share: float) -> list[float] | None:
+    if not share:
+        return None
+    noise = tree.rng.dirichlet([tree.settings.noise_alpha] * len(node.children))
+    return [
+        (1 - share) * c.prior + share * eta for c, eta in zip(node.children, noise, strict=True)
+    ]
+
+
+def _choose_move(tree: Tree, children: list[Node], temperature: float) -> Node:
+    most_visited = max(children, key=lambda child: (child.visits, child.q))
+    if not temperature:
+        return most_visited
+    weights = [(child.visits / most_visited.visits) ** (1 / temperature) for child in children]
+    return children[weighted_choice(tree, weights)]

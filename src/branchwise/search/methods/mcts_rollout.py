@@ -1,0 +1,18 @@
+"""MCTS-Rollout (TS-LLM, section 3.2.2): AlphaZero's simulations, always from the question."""
+
+from branchwise.search.methods.puct import ROUNDS, simulate
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+
+
+def mcts_rollout(tree: Tree) -> Search[list[Node]]:
+    solutions: list[Node] = []
+    yield from tree.expand([tree.root])
+    for _ in range(tree.settings.rounds or ROUNDS):
+        leaf = yield from simulate(tree, tree.root)
+        if leaf.finished and leaf.visits == 1:
+            solutions.append(leaf)
+        if len(solutions) == (tree.settings.n or 1):
+            break
+    return solutions

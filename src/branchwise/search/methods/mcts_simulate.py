@@ -1,0 +1,50 @@
+"""Fetch's MCTS (appendix B): UCT, with leaves valued by the verifier and by rollouts."""
+
+import math
+import statistics
+
+from branchwise.search.methods.puct import back_up
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+
+ROUNDS = 400
+TERMINALS = 10
+
+
+def mcts_simulate(tree: Tree) -> Search[list[Node]]:
+    settings = tree.settings
+    terminals: list[Node] = []
+    for done in range(settings.rounds or ROUNDS):
+        if done >= settings.min_rounds and len(terminals) >= (settings.n or TERMINALS):
+            break
+        path = [tree.root]
+        # A new node is simulated on its first visit, and expanded on its second.
+        while (node := path[-1]).expandable and (node.visits or node is tree.root):
+            if node.children or (yield from tree.expand([node])):
+                path.append(_select_child(tree, node))
+        if node.finished and not node.visits:
+            terminals.append(node)
+        back_up(path, (yield from _evaluate(tree, node)))
+    return terminals
+
+
+def _select_child(tree: Tree, node: Node) -> Node:
+    if unvisited := [child for child in node.children if not child.visits]:
+        return tree.select(unvisited, 1)[0]
+    return max(
+        node.children,
+        key=lambda child: (
+            child.q + tree.settings.c_uct * math.sqrt(math.log(node.visits) / child.visits)
+        ),
+    )
+
+
+def _evaluate(tree: Tree, node: Node) -> Search[float]:
+    if not node.expandable:
+        return node.value if node.finished else tree.worst
+    members = node.members()
+    starts = [members[number % len(members)] for number in range(tree.settings.rollouts)]
+    leaves = yield from tree.roll_out(starts)
+    outcomes = [leaf.value if leaf.finished else tree.worst for leaf in leaves]
+    return (node.value + statistics.fmean(outcomes)) / 2

@@ -1,0 +1,67 @@
+"""Methods by name, and the promises that are kept for all of them."""
+
+from collections.abc import Callable
+
+from branchwise.errors import InputError
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.settings import SearchSettings
+from branchwise.search.tree import OutOfBudget, Tree
+from branchwise.settings import resolve
+
+Method = Callable[[Tree], Search[list[Node]]]
+
+UNGUIDED = ("greedy", "sample", "tree-sample")
+GUIDED = (
+    *("beam", "dfs", "mcts", "mcts-alpha", "mcts-rollout"),
+    *("best-first", "litesearch", "mcts-simulate"),
+    *("dvts", "rebase"),
+)
+METHODS = {
+    name: "branchwise.search.methods.{0}:{0}".format(name.replace("-", "_"))
+    for name in UNGUIDED + GUIDED
+}
+
+
+def load_method(settings: SearchSettings, has_verifier: bool) -> Method:
+    """The method that the settings name, once they are seen to fit together."""
+    method: Method = resolve("method", settings.method, METHODS)
+    if settings.trees == "cleared" and settings.method != "mcts-alpha":
+        raise InputError("trees=cleared is for mcts-alpha: other methods would repeat themselves")
+    needs = {
+        f"method={settings.method}": settings.method in GUIDED,
+        f"aggregate={settings.aggregate}": settings.aggregate not in (None, "majority"),
+        f"select={settings.select}": settings.select != "value",
+    }
+    if not has_verifier and (setting := next((key for key in needs if needs[key]), None)):
+        raise InputError(
+            f"{setting} needs a verifier: name a trained one, or `prompted` to let the policy judge"
+        )
+    return method
+
+
+def search(tree: Tree, method: Method) -> Search[list[Node]]:
+    """The solutions that a method finds: at worst, the best that it happened to finish."""
+    settings = tree.settings
+    solutions: list[Node] = []
+    try:
+        if settings.trees == "separate":
+            tree.settings = settings.model_copy(update={"n": 1})
+            for number in range(settings.n or 1):
+                tree.root = tree.new_root() if number else tree.root
+                solutions += yield from method(tree)
+        else:
+            solutions = yield from method(tree)
+        cut_short = False
+    except OutOfBudget:
+        cut_short = True
+    tree.settings = settings
+
+    if cut_short or not any(node.finished for node in solutions):
+        taken = {member for node in tree.nodes for member in node.merged} | {*solutions}
+        others = [node for node in tree.nodes if node.finished and node not in taken]
+        yield from tree.score(others)
+        wanted = max((settings.n or settings.beam) - sum(node.finished for node in solutions), 0)
+        solutions += sorted(others, key=lambda node: -node.value)[:wanted]
+    yield from tree.score([node for node in solutions if node.finished])
+    return solutions

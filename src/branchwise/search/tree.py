@@ -1,0 +1,246 @@
+"""One problem's search tree, and the three things that an algorithm does to it.
+
+`expand`, `roll_out` and `score` are generators: call them with `yield from`. They keep the
+budget, so an algorithm does not have to.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from branchwise.search import keys
+from branchwise.search.merging import merge
+from branchwise.search.node import Node, Step
+from branchwise.search.requests import GREEDY, Draw, Sample, Sampling, Score, Search, TopTokens
+from branchwise.search.selection import SELECTIONS
+from branchwise.search.settings import SearchSettings
+
+
+class OutOfBudget(Exception):
+    """Ends an algorithm that asks for tokens when none are left."""
+
+
+class Tree:
+    def __init__(
+        self,
+        prompt: Step,
+        key: int,
+        settings: SearchSettings,
+        score_range: tuple[float, float] | None = None,
+        room: int | None = None,
+    ) -> None:
+        """`score_range` is None without a verifier; `room` is the context left after the prompt."""
+        self.settings = settings
+        self.has_verifier = score_range is not None
+        self.worst, self.best = score_range or (0.0, 1.0)
+        self.rng = np.random.default_rng(key)
+        self.select = SELECTIONS[settings.select](settings, self.rng)
+        self.nodes: list[Node] = []
+        self.expansions: list[Node] = []
+        self.redundancy: list[float] = []  # an expansion: steps sampled a state kept
+        self.sampled = 0  # every token drawn, as Fetch counts
+        self.unique = 0  # without repeats of the same step, as TS-LLM counts
+        self._prompt, self._key = prompt, key
+        self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
+        self.sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
+        self._states: dict[tuple[int, tuple[int, ...]], int] = {}
+        self._roots = 0
+        self.root = self.new_root()
+
+    def new_root(self) -> Node:
+        """The root of a further tree, with draws of its own and the same budget."""
+        self.nodes.append(
+            Node(self._prompt, keys.branch(self._key, self._roots), index=len(self.nodes))
+        )
+        self._roots += 1
+        return self.nodes[-1]
+
+    def expand(
+        self,
+        nodes: Sequence[Node],
+        widths: Sequence[int] | None = None,
+        greedy_first: bool = False,
+        score: bool = True,
+    ) -> Search[list[Node]]:
+        """Sample, score and merge children for each node. Returns those that are no dead ends."""
+        if not nodes:
+            return []
+        if widths is None:
+            widths = [self.width(node) for node in nodes]
+        if self.settings.node == "token":
+            broods = yield from self._top_tokens(nodes, widths)
+        else:
+            broods = yield from self._sample_steps(nodes, widths, greedy_first)
+        self.expansions += nodes
+        if score:
+            yield from self.score([child for brood in broods for child in brood])
+
+        viable: list[Node] = []
+        for node, children in zip(nodes, (yield from merge(broods, self.settings)), strict=True):
+            if children:
+                self.redundancy.append(statistics.fmean(1 + len(c.merged) for c in children))
+            total = sum(child.prior for child in children)
+            for child in children:
+                child.prior = child.prior / total if total else 1 / len(children)
+            self.prune(child for child in children if not child.viable)
+            children = [child for child in children if child.viable]
+            node.children += children
+            node.expandable = bool(node.children)
+            viable += children
+        return viable
+
+    def roll_out(self, nodes: Sequence[Node], greedy: bool = False) -> Search[list[Node]]:
+        """Continue each node to the end, and score it. Returns the last node of each rollout."""
+        sampling = GREEDY if greedy else self.sampling
+        draws = [self._draw(node, self.max_tokens, sampling) for node in nodes]
+        leaves = []
+        for draw, steps in zip(draws, (yield from self._sample(draws, "solution")), strict=False):
+            leaf = draw.parent
+            for number, step in enumerate(steps):
+                leaf = self._add(leaf, step, keys.branch(draw.key, -1 - number))
+                leaf.rollout = True
+            leaves.append(leaf)
+        yield from self.score([leaf for leaf in leaves if leaf.finished])
+        return leaves
+
+    def score(self, nodes: Sequence[Node]) -> Search[None]:
+        """Give each node its value, if there is a verifier."""
+        rule = self.settings.path_score
+        nodes = [node for node in nodes if node.score is None]
+        if not (self.has_verifier and nodes):
+            return
+        if rule != "last":
+            steps = (step for node in nodes for step in node.path()[1:] or [node])
+            nodes = [step for step in steps if step.score is None]
+        nodes = [*dict.fromkeys(nodes)]
+        for node, value in zip(nodes, (yield Score(nodes)), strict=True):
+            node.score, node.value = value, value.mean
+        if rule != "last":
+            for node in nodes:
+                scores = [step.score.mean for step in node.path()[1:] or [node] if step.score]
+                node.value = self._over_path(rule)(scores)
+
+    def graft(self, steps: Sequence[Step]) -> list[Node]:
+        """Nodes for a path from the root that was sampled elsewhere."""
+        path = [self.root]
+        for step in steps:
+            path.append(self._add(path[-1], step, keys.branch(self._key, -len(self.nodes))))
+        return path[1:]
+
+    def width(self, node: Node) -> int:
+        return (node.parent is None and self.settings.root_width) or self.settings.width
+
+    def prune(self, nodes: Iterable[Node]) -> None:
+        """Mark nodes that the search will not return to, so the engine can free their cache."""
+        stack = list(nodes)
+        while stack:
+            node = stack.pop()
+            if not node.pruned:
+                node.pruned = True
+                stack += node.children + node.merged
+
+    def probability(self, value: float) -> float:
+        return min(max((value - self.worst) / (self.best - self.worst), 0.0), 1.0)
+
+    @property
+    def tokens_left(self) -> float:
+        return (self.settings.budget or math.inf) - self.sampled
+
+    def live_paths(self) -> Iterator[list[int]]:
+        """The token sequences that the search may still continue, newest first."""
+        covered = set()
+        for node in reversed(self.nodes):
+            if not node.pruned:
+                if node.state not in covered:
+                    yield node.tokens()
+                covered.update([node.state, node.parent.state if node.parent else 0])
+
+    def _over_path(self, rule: str) -> Callable[[list[float]], float]:
+        if rule == "product":
+            span = self.best - self.worst
+            return lambda scores: self.worst + span * math.prod(map(self.probability, scores))
+        return min if rule == "min" else statistics.fmean
+
+    def _sample_steps(
+        self, nodes: Sequence[Node], widths: Sequence[int], greedy_first: bool
+    ) -> Search[list[list[Node]]]:
+        size = self.settings.node
+        max_tokens = size if isinstance(size, int) else self.settings.step_tokens
+        broods: list[list[Node]] = [[] for _ in nodes]
+        draws, homes = [], []
+        for node, width, brood in zip(nodes, widths, broods, strict=True):
+            members = node.members()  # they take turns, best first
+            for number in range(width):
+                sampling = GREEDY if greedy_first and number == 0 else self.sampling
+                draws.append(self._draw(members[number % len(members)], max_tokens, sampling))
+                homes.append(brood)
+        sampled = yield from self._sample(draws, "step" if size == "step" else "length")
+        for draw, brood, (step,) in zip(draws, homes, sampled, strict=False):
+            brood.append(self._add(draw.parent, step, draw.key))
+        return broods
+
+    def _top_tokens(self, nodes: Sequence[Node], widths: Sequence[int]) -> Search[list[list[Node]]]:
+        if self.tokens_left <= 0:
+            raise OutOfBudget
+        counts, left = [], self.tokens_left
+        for width in widths:
+            counts.append(int(min(width, left)))
+            left -= counts[-1]
+        broods = []
+        for node, steps in zip(nodes, (yield TopTokens(nodes, counts)), strict=True):
+            self.sampled += len(steps)
+            broods.append([self._add(node, s, keys.branch(node.key, s.tokens[0])) for s in steps])
+        return broods
+
+    def _draw(self, parent: Node, max_tokens: int, sampling: Sampling) -> Draw:
+        parent.draws += 1
+        key = keys.branch(parent.key, parent.draws - 1)
+        return Draw(parent, key, min(max_tokens, self.max_tokens - parent.length), sampling)
+
+    def _sample(
+        self, draws: list[Draw], until: Literal["step", "solution", "length"]
+    ) -> Search[list[list[Step]]]:
+        """As many of the draws as the budget pays for, in order.
+
+        Draws go out in waves that fit the budget even at full length. So the budget is never
+        passed, and the result is that of drawing one after another.
+        """
+        if draws and self.tokens_left <= 0:
+            raise OutOfBudget
+        results: list[list[Step]] = []
+        while len(results) < len(draws) and (left := self.tokens_left) > 0:
+            end = len(results)
+            while end < len(draws) and draws[end].max_tokens <= left:
+                left -= draws[end].max_tokens
+                end += 1
+            wave = draws[len(results) : end] or [draws[end]._replace(max_tokens=int(left))]
+            sampled = yield Sample(wave, until)
+            self.sampled += sum(len(step.tokens) for steps in sampled for step in steps)
+            results += sampled
+        return results
+
+    def _add(self, parent: Node, step: Step, key: int) -> Node:
+        size = len(step.tokens)
+        if (parent.state, step.tokens) not in self._states:
+            self._states[parent.state, step.tokens] = len(self._states) + 1
+            self.unique += size
+        steps, length = parent.steps + step.closed, parent.length + size
+        within_limits = steps < (self.settings.depth or math.inf) and length < self.max_tokens
+        node = Node(
+            step,
+            key,
+            parent,
+            index=len(self.nodes),
+            state=self._states[parent.state, step.tokens],
+            depth=parent.depth + 1,
+            steps=steps,
+            length=length,
+            open_tokens=0 if step.closed else parent.open_tokens + size,
+            expandable=within_limits and not step.finished,
+            prior=math.exp(step.logprob / size),
+        )
+        self.nodes.append(node)
+        return node

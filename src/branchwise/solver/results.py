@@ -1,0 +1,44 @@
+"""What solving a problem gives back."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    solution: str
+    answer: str | None  # None if the path is unfinished, or states no answer
+    score: float | None
+    correct: bool | None
+
+
+@dataclass(frozen=True)
+class Tokens:
+    sampled: int = 0  # every token drawn, as Fetch counts
+    unique: int = 0  # without repeats of the same step, as TS-LLM counts
+    policy_forward: int = 0  # token positions actually computed
+    verifier_forward: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    question: str
+    solution: str | None
+    answer: str | None
+    score: float | None
+    correct: bool | None  # None without a gold answer
+    status: Status
+    candidates: tuple[Candidate, ...] = ()
+    tokens: Tokens = Tokens()
+    similarity_degree: float | None = None  # Fetch's: steps sampled a merged state, on average
+    tree: dict[str, Any] | None = field(default=None, repr=False)  # only if asked for
+
+    def row(self) -> dict[str, Any]:
+        """As `branchwise solve` writes it."""
+        row = dict(vars(self))
+        del row["tree"], row["similarity_degree"]
+        candidates = [dict(vars(candidate)) for candidate in self.candidates]
+        return row | {"candidates": candidates, "tokens": asdict(self.tokens)}

@@ -1,0 +1,43 @@
+"""Everything that `solve --set` and an entry of `searches` can say."""
+
+from typing import Any
+
+from pydantic import field_validator
+
+from branchwise.engine.settings import PROMPTED, EngineSettings
+from branchwise.errors import InputError
+from branchwise.search.run import load_method
+from branchwise.search.settings import SearchSettings
+
+
+class SolverSettings(SearchSettings, EngineSettings):
+    verifier: tuple[str, ...] = ()  # several form an ensemble
+    outcome_verifier: str | None = None  # scores finished paths, in place of `verifier`
+    embedder: str | None = None
+
+    @field_validator("verifier", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
+
+    @property
+    def trained_verifiers(self) -> list[str]:
+        return [n for n in [*self.verifier, self.outcome_verifier] if n and n != PROMPTED]
+
+    def check(self, components: dict[str, int]) -> None:
+        """Refuse what cannot work, given the index size of each trained verifier's posterior."""
+        load_method(self, has_verifier=bool(self.verifier or self.outcome_verifier))
+        if self.needs_embedder and not self.embedder:
+            raise InputError(f"merge={self.merge} needs an embedder")
+        if not self.needs_uncertainty:
+            return
+        setting = (
+            f"select={self.select}" if self.select != "value" else f"aggregate={self.aggregate}"
+        )
+        if len(self.verifier) < 2 and not components.get("".join(self.verifier)):
+            raise InputError(
+                f"{setting} needs a verifier with uncertainty: one trained with `uncertainty`, "
+                "or several as an ensemble"
+            )
+        if self.outcome_verifier:
+            raise InputError(f"{setting} draws from one posterior, so unset outcome_verifier")

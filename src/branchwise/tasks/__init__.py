@@ -1,0 +1,1 @@
+"""Problems, step formats, answer extraction and grading."""

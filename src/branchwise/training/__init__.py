@@ -1,0 +1,1 @@
+"""Training of the policy, the verifiers and the embedder."""

@@ -1,0 +1,89 @@
+"""Fine-tuning a sentence-transformers model to tell which steps say the same (Fetch, 3.1.2)."""
+
+import random
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from sentence_transformers import (
+    SentenceTransformer,
+    SentenceTransformerTrainer,
+    SentenceTransformerTrainingArguments,
+)
+from transformers import set_seed
+
+from branchwise.errors import InputError
+from branchwise.files import Row
+from branchwise.models.loading import explained
+from branchwise.training import loop
+from branchwise.training.settings import EmbedderSettings
+
+HELD_OUT_SHARE = 0.1
+MARGIN = 1e-4
+
+
+def cosine_cross_entropy(cosine: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+    """Equation 5. The cosine is the probability itself, not a logit."""
+    chance = MARGIN + (1 - 2 * MARGIN) * cosine.float().clamp(0, 1)
+    # A clamp alone would leave no gradient for equal steps whose cosine is negative.
+    below = label * (-cosine.float()).relu()
+    return (below - label * chance.log() - (1 - label) * (1 - chance).log()).mean()
+
+
+class _Loss(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, features: Iterable[dict[str, Any]], labels: torch.Tensor) -> torch.Tensor:
+        a, b = (self.model(side)["sentence_embedding"].float() for side in features)
+        return cosine_cross_entropy(torch.cosine_similarity(a, b), labels.float())
+
+
+def train_embedder(
+    start: str,
+    pairs: Sequence[Row],
+    settings: EmbedderSettings,
+    seed: int,
+    output: Path,
+    scratch: Path,
+) -> tuple[loop.Curve, Row]:
+    """Also returns the correlation with the labels of held-out problems, before and after."""
+    set_seed(seed)
+    questions = sorted({pair["question"] for pair in pairs})
+    if len(questions) < 2:
+        raise InputError(f"pairs.{settings.pairs}: pairs from two problems at least are needed")
+    held = {*random.Random(seed).sample(questions, max(1, int(HELD_OUT_SHARE * len(questions))))}
+    held_out = [pair for pair in pairs if pair["question"] in held]
+    training = [{k: p[k] for k in ("a", "b", "label")} for p in pairs if p["question"] not in held]
+
+    with explained(start):
+        model = SentenceTransformer(start)
+    model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
+    before = correlation(model, held_out)
+    trainer = SentenceTransformerTrainer(
+        model,
+        SentenceTransformerTrainingArguments(
+            **loop.arguments(settings, len(training), seed, scratch)
+        ),
+        train_dataset=Dataset.from_list(training),
+        loss=_Loss(model),
+        optimizers=loop.optimiser(model, settings),
+    )
+    curve = loop.train(trainer, "embedder")
+    model.save(str(output), create_model_card=False)
+    figures = {"before": before, "after": correlation(model, held_out)}
+    return curve, {"format_version": 1, "held_out_pairs": len(held_out), "correlation": figures}
+
+
+def correlation(model: Any, pairs: Sequence[Row]) -> float | None:
+    """Pearson's, between cosine similarity and label; None if either never varies."""
+    a, b = (
+        model.encode([pair[side] for pair in pairs], batch_size=256, normalize_embeddings=True)
+        for side in "ab"
+    )
+    cosines, labels = (a * b).sum(axis=1), np.array([pair["label"] for pair in pairs])
+    return float(np.corrcoef(cosines, labels)[0, 1]) if cosines.std() and labels.std() else None

@@ -1,0 +1,133 @@
+"""What all training shares: transformers' Trainer, set up to show progress and to resume."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PrinterCallback, TrainerCallback
+
+from branchwise.files import remove
+from branchwise.progress import notice, progress
+from branchwise.training.optimisers import MuonWithAdamW
+from branchwise.training.settings import Lora, Optimisation
+
+SECONDS_BETWEEN_CHECKPOINTS = 120.0
+CURVE_POINTS = 50
+DECAYING_SHARE = 0.6  # of a trapezoid schedule
+COMPLETE = "complete"  # marks a checkpoint that no kill cut short
+
+Curve = list[dict[str, float]]
+
+
+def total_steps(settings: Optimisation, examples: int) -> int:
+    batches = math.ceil(examples / (settings.batch_size * settings.accumulation))
+    return settings.steps or math.ceil(settings.epochs * batches)
+
+
+def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -> dict[str, Any]:
+    """Keyword arguments for TrainingArguments, or for a subclass of it."""
+    steps = total_steps(settings, examples)
+    schedules = {"constant": "constant_with_warmup", "trapezoid": "warmup_stable_decay"}
+    decay = {"num_decay_steps": int(DECAYING_SHARE * steps), "decay_type": "linear"}
+    return {
+        "output_dir": str(scratch),
+        "seed": seed,
+        "max_steps": steps,
+        "per_device_train_batch_size": settings.batch_size,
+        "gradient_accumulation_steps": settings.accumulation,
+        "lr_scheduler_type": schedules.get(settings.schedule, settings.schedule),
+        "lr_scheduler_kwargs": decay if settings.schedule == "trapezoid" else {},
+        "warmup_steps": int(settings.warmup * steps),
+        "bf16": settings.precision == "bfloat16" or (settings.precision == "auto" and _has_bf16()),
+        "activation_checkpointing": settings.gradient_checkpointing,
+        "use_cpu": not torch.cuda.is_available(),
+        "dataloader_pin_memory": torch.cuda.is_available(),
+        "logging_steps": max(1, steps // CURVE_POINTS),
+        "save_strategy": "no",  # _Resumable asks for checkpoints by the clock
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
+def _has_bf16() -> bool:
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def optimiser(
+    model: nn.Module,
+    settings: Optimisation,
+    head: nn.Module | None = None,
+    head_learning_rate: float | None = None,
+) -> tuple[torch.optim.Optimizer, None]:
+    """The Trainer's `optimizers`: this optimiser, and its own scheduler."""
+    in_head = set(head.parameters()) if head else set()
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
+        rate = (parameter in in_head and head_learning_rate) or settings.learning_rate
+        decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+        groups.setdefault((rate, decay), []).append(parameter)
+    listed = [{"params": ps, "lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
+    if settings.optimiser == "muon":
+        return MuonWithAdamW(model, listed), None
+    return torch.optim.AdamW(listed, fused=True), None
+
+
+def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        target_modules="all-linear",
+        task_type=task_type,
+        fan_in_fan_out=model.config.model_type == "gpt2",
+    )
+    adapted = get_peft_model(model, config)
+    stored = adapted.peft_config["default"]
+    stored.base_model_name_or_path = base.as_posix()
+    stored.target_modules = sorted(stored.target_modules)  # a set is saved in any order
+    return adapted
+
+
+def train(trainer: Any, label: str) -> Curve:
+    """Train to the end, from the last whole checkpoint if there is one."""
+    whole = [marker.parent for marker in Path(trainer.args.output_dir).glob(f"*/{COMPLETE}")]
+    steps = {int(folder.name.rpartition("-")[2]): str(folder) for folder in whole}
+    done = max(steps, default=0)
+    if done:
+        notice(f"{label}: resuming after step {done}")
+    trainer.remove_callback(PrinterCallback)
+    with progress(label, trainer.args.max_steps, done) as advance:
+        trainer.add_callback(_Resumable(advance))
+        trainer.train(resume_from_checkpoint=steps.get(done))
+    logs = trainer.state.log_history
+    return [{"step": log["step"], "loss": log["loss"]} for log in logs if "loss" in log]
+
+
+class _Resumable(TrainerCallback):
+    def __init__(self, advance: Callable[[], None]) -> None:
+        self.advance = advance
+        self.saved_at = time.monotonic()
+        self.interval = SECONDS_BETWEEN_CHECKPOINTS
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.advance()
+        due = time.monotonic() - self.saved_at > self.interval
+        control.should_save = due and state.global_step < state.max_steps
+        if control.should_save:
+            self.saved_at = time.monotonic()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
+        (newest / COMPLETE).touch()
+        for older in {*newest.parent.glob("checkpoint-*")} - {newest}:
+            remove(older)
+        # A large model is saved less often, so that saving stays a small share of the time.
+        self.interval = max(self.interval, 20 * (time.monotonic() - self.saved_at))
+        self.saved_at = time.monotonic()

@@ -1,0 +1,92 @@
+"""Supervised fine-tuning of the policy through TRL, keeping checkpoints on the way."""
+
+import math
+import random
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, set_seed
+
+from branchwise.files import atomic
+from branchwise.models.cards import PolicyCard, policy_identity
+from branchwise.models.loading import context_length, load_model, load_tokenizer
+from branchwise.progress import notice
+from branchwise.tasks.format import Codec, StepFormat
+from branchwise.tasks.problem import Problem
+from branchwise.training import loop
+from branchwise.training.examples import imitation_examples, save_policy
+from branchwise.training.settings import SftSettings
+
+
+def fine_tune(
+    base: Path,
+    problems: Sequence[Problem],
+    practice: Sequence[Problem],
+    task: dict[str, Any],
+    settings: SftSettings,
+    seed: int,
+    policy: Path,
+    checkpoints: Path,
+    scratch: Path,
+) -> loop.Curve:
+    """Writes the policy, and in `checkpoints` a numbered folder for each earlier checkpoint."""
+    checkpoints.mkdir()
+    if not (settings.epochs or settings.steps) or not any(p.solutions for p in problems):
+        notice("SFT is skipped (no epochs, or no worked solutions): the policy is the base model")
+        shutil.copytree(base, policy)
+        PolicyCard(task=task, identity=policy_identity(base)).save(policy)
+        return []
+
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    set_seed(seed)
+    rng = random.Random(seed)
+    model, tokenizer = load_model(base), load_tokenizer(base)
+    data = [_at_most(settings.per_problem, problem, rng) for problem in problems]
+    data += rng.sample(practice, min(settings.replay, len(practice)))
+    codec = Codec(StepFormat.of(task), tokenizer)
+    examples = imitation_examples(data, codec, context_length(model))
+    if settings.lora:
+        model = loop.with_lora(model, settings.lora, base, "CAUSAL_LM")
+
+    def keep(step: int) -> None:
+        with atomic(scratch / "kept" / str(step)) as folder:
+            save_policy(model, tokenizer, folder, task)
+
+    trainer = SFTTrainer(
+        model,
+        SFTConfig(
+            **loop.arguments(settings, len(examples), seed, scratch),
+            max_length=None,
+            dataset_kwargs={"skip_prepare_dataset": True},  # the codec has made the tokens
+        ),
+        train_dataset=Dataset.from_list(examples),
+        processing_class=tokenizer,
+        optimizers=loop.optimiser(model, settings),
+        callbacks=[_Keeper(settings.checkpoints, keep)],
+    )
+    curve = loop.train(trainer, "SFT")
+    save_policy(model, tokenizer, policy, task)
+    for kept in (scratch / "kept").glob("[0-9]*"):
+        shutil.copytree(kept, checkpoints / kept.name)
+    return curve
+
+
+def _at_most(count: int | None, problem: Problem, rng: random.Random) -> Problem:
+    if count is None or len(problem.solutions) <= count:
+        return problem
+    return replace(problem, solutions=tuple(rng.sample(problem.solutions, count)))
+
+
+class _Keeper(TrainerCallback):
+    def __init__(self, count: int, keep: Callable[[int], None]) -> None:
+        self.count, self.keep = count, keep
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        due = {math.ceil(state.max_steps * part / self.count) for part in range(1, self.count)}
+        if state.global_step in due - {state.max_steps}:
+            self.keep(state.global_step)

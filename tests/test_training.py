@@ -1,0 +1,240 @@
+"""Value targets, the uncertainty head, and training on real tiny models."""
+
+import pytest
+import torch
+from tiny import QUESTIONS, make_policy, tokenizer
+
+from branchwise import Problem, Solver
+from branchwise.models.cards import Uncertainty
+from branchwise.models.loading import load_model
+from branchwise.tasks.format import Codec, StepFormat
+from branchwise.tasks.registry import TaskSettings, describe
+from branchwise.training import loop
+from branchwise.training.examples import IGNORED, imitation_examples
+from branchwise.training.settings import HeadSettings, SftSettings, VerifierSettings
+from branchwise.training.sft import fine_tune
+from branchwise.training.targets import collate, lambda_returns, value_examples
+from branchwise.training.verifier import fit, new_verifier, score_rollouts, with_new_head
+from branchwise.verifiers.heads import ValueHead, value_loss
+from branchwise.verifiers.model import Verifier
+
+TASK = describe(TaskSettings())
+QUICK = {"steps": 40, "batch_size": 8, "learning_rate": 5e-3, "precision": "float32"}
+
+
+@pytest.fixture(scope="module")
+def codec():
+    return Codec(StepFormat(), tokenizer())
+
+
+@pytest.fixture(scope="module")
+def rollouts(codec):
+    """The first step gives the outcome away."""
+    rows = []
+    for question in QUESTIONS[:16]:
+        for word, label in (("yes", 1.0), ("no", 0.0)):
+            first, last = codec.steps([f"{word}\n", "it is 19."])
+            rows.append(
+                {"question": question, "split": "train", "tokens": [*first, *last], "label": label}
+                | {"step_ends": [len(first), len(first + last)], "step_labels": [1 - label, label]}
+            )
+    return rows
+
+
+@pytest.fixture(scope="module")
+def blank(tmp_path_factory):
+    return make_policy(tmp_path_factory.mktemp("blank"), talkative=False)
+
+
+@pytest.fixture
+def trained(blank, codec, rollouts, tmp_path):
+    def trained(**settings):
+        settings = VerifierSettings(**QUICK | settings)
+        verifier = new_verifier(blank, blank, codec, TASK, settings, 0)
+        fit(verifier, rollouts, codec, settings, 0, tmp_path / "scratch")
+        return verifier
+
+    return trained
+
+
+@pytest.mark.parametrize(
+    ("td_lambda", "expected"),
+    [
+        (0, [0.4, 0.7, 1, 1]),  # the next value; the last step's is the outcome itself
+        (0.8, [0.2 * 0.4 + 0.2 * 0.8 * 0.7 + 0.8**2 * 1, 0.2 * 0.7 + 0.8 * 1, 1, 1]),
+        (1, [1, 1, 1, 1]),
+    ],
+)
+def test_lambda_returns(td_lambda, expected):
+    returns = lambda_returns(torch.tensor([[0.5, 0.4, 0.7, 0.9]]), torch.ones(1), td_lambda)
+    assert returns[0].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "offsets", "targets"),
+    [
+        ("value", [0, 2, 3], [1, 1, 1]),
+        ("token", [0, 1, 2, 3], [1, 1, 1, 1]),
+        ("outcome", [3], [1]),
+        ("process", [2, 3], [-0.5, 1]),
+    ],
+)
+def test_each_kind_of_verifier_has_its_targets_at_its_own_tokens(
+    models, codec, kind, offsets, targets
+):
+    row = {
+        "question": "q",
+        "tokens": [7, 8, 9],
+        "step_ends": [2, 3],
+        "label": 1,
+        "step_labels": [0.25, 1],
+    }
+    card = Verifier.load(models()[1]).card.model_copy(update={"kind": kind, "score_range": (-1, 1)})
+    (example,) = value_examples([row], codec, card)
+    last_of_prompt = len(codec.prompt("q")) - 1
+    assert example["positions"] == [last_of_prompt + offset for offset in offsets]
+    assert example["targets"] == targets
+
+
+def test_padding_keeps_every_finished_solution_in_the_last_column():
+    batch = collate(
+        [
+            {"input_ids": [5, 6], "positions": [1], "targets": [0.5]},
+            {"input_ids": [5, 6, 7], "positions": [0, 2], "targets": [1.0, 1.0]},
+        ]
+    )
+    assert batch["positions"].tolist() == [[-1, 1], [0, 2]]
+    assert batch["targets"][:, -1].tolist() == [0.5, 1]
+
+
+@pytest.fixture
+def head():
+    torch.manual_seed(0)
+    head = ValueHead(6, Uncertainty(components=3, u=0.7, p0=1.3))
+    for parameter in head.parameters():
+        torch.nn.init.normal_(parameter)
+    return head
+
+
+def test_a_zero_index_gives_the_plain_value(head):
+    plain, hidden = ValueHead(6), torch.randn(4, 6)
+    plain.mean = head.mean
+    mean, spread = head(hidden)
+    assert torch.equal(mean + spread @ torch.zeros(3), plain(hidden)[0])
+
+
+def test_the_closed_form_loss_is_the_mean_over_the_signed_one_hot_indices(head):
+    hidden, target = torch.randn(4, 6), torch.rand(4)
+    weights = 0.7 * head.learned + 1.3 * head.prior
+    indices = torch.cat([torch.eye(3), -torch.eye(3)])
+    errors = [
+        (head.mean(hidden)[:, 0] + hidden @ weights @ index - target) ** 2 for index in indices
+    ]
+    torch.testing.assert_close(value_loss(*head(hidden), target), sum(errors) / 6)
+
+
+def test_the_uncertainty_term_sends_no_gradient_into_the_backbone(head):
+    hidden, target = torch.randn(4, 6, requires_grad=True), torch.rand(4)
+    (whole,) = torch.autograd.grad(value_loss(*head(hidden), target).sum(), hidden)
+    (plain,) = torch.autograd.grad(value_loss(head(hidden)[0], None, target).sum(), hidden)
+    assert torch.equal(whole, plain) and whole.any()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"td_lambda": 0.5, "td_warmup": 10, "optimiser": "muon"},
+        {"lora": {"rank": 4}, "gradient_checkpointing": True, "score_range": (-1, 1)},
+        {"kind": "process", "step_labels": "any"},
+    ],
+    ids=["monte-carlo", "td", "lora", "process"],
+)
+def test_a_verifier_learns_and_the_engine_scores_as_it_was_trained(
+    trained, models, codec, rollouts, tmp_path, settings
+):
+    verifier = trained(**settings, steps=100)
+    good, bad = (row["scores"] for row in score_rollouts(verifier, rollouts[:2], codec))
+    assert good[1] - bad[1] > 0.3
+    assert (good[0] - bad[0]) * (-1 if "kind" in settings else 1) > 0.3
+
+    verifier.save(tmp_path / "verifier")
+    solver = Solver(models()[0], tmp_path / "verifier", max_tokens=4)
+    (done,) = solver.run([Problem("q")], lambda _, tree: tree.score([tree.root]))
+    expected = verifier(torch.tensor([codec.prompt("q")]))[0][0, -1].item()
+    assert done.tree.root.value == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_frozen_prior_never_moves_and_survives_saving(trained, tmp_path):
+    before = trained(uncertainty={}, steps=1, learning_rate=1e-12).head
+    after = trained(uncertainty={}, weight_decay=0.1)
+    assert torch.equal(before.prior, after.head.prior) and after.head.learned.abs().max() > 0.01
+    after.save(tmp_path / "saved")
+    assert torch.equal(Verifier.load(tmp_path / "saved").head.prior, before.prior)
+
+
+def test_a_head_on_a_frozen_verifier_keeps_its_values_and_grows_sure_of_its_data(
+    models, codec, rollouts, tmp_path
+):
+    settings, ids = (
+        HeadSettings(verifier="any", **QUICK),
+        torch.tensor([codec.prompt(QUESTIONS[0])]),
+    )
+    verifier = with_new_head(models()[1], settings, 0)
+    unsure = verifier(ids)[1][0, -1].norm()
+    fit(verifier, rollouts, codec, settings, 0, tmp_path)
+    mean, spread = verifier.eval()(ids)
+    assert torch.equal(mean, Verifier.load(models()[1])(ids)[0])
+    assert spread[0, -1].norm() < unsure / 2
+
+
+def test_random_tokens_leave_nothing_of_the_text(trained, rollouts, monkeypatch):
+    noisy = trained(random_tokens=True, steps=3).state_dict()
+    for row in rollouts:
+        monkeypatch.setitem(row, "tokens", row["tokens"][::-1])
+    torch.testing.assert_close(trained(random_tokens=True, steps=3).state_dict(), noisy)
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_interrupted_training_resumes_to_the_same_weights(trained, monkeypatch, capsys, optimiser):
+    unbroken = trained(steps=8, optimiser=optimiser).state_dict()
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", -1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+
+        def interrupt(self, args, state, control, **_):
+            if state.global_step == 3:
+                raise KeyboardInterrupt
+
+        patch.setattr(loop._Resumable, "on_step_begin", interrupt)
+        trained(steps=8, optimiser=optimiser)
+    torch.testing.assert_close(trained(steps=8, optimiser=optimiser).state_dict(), unbroken)
+    assert "resuming after step" in capsys.readouterr().err
+
+
+def test_only_the_solution_is_imitated(codec):
+    (example,) = imitation_examples([Problem("q", solutions=("yes\nno",))], codec, 99)
+    solution = [*tokenizer().encode("yes\nno"), codec.end]
+    assert example["input_ids"] == codec.prompt("q") + solution
+    assert example["labels"] == [IGNORED] * len(codec.prompt("q")) + solution
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 8}], ids=["full", "lora"])
+def test_sft_teaches_the_policy_and_keeps_checkpoints(models, tmp_path, lora):
+    problems = [Problem(question, "19", solutions=("The answer is 19.",)) for question in QUESTIONS]
+    settings = SftSettings(**QUICK | {"steps": 60, "learning_rate": 2e-2, "lora": lora})
+    folders = [tmp_path / name for name in ("policy", "checkpoints", "scratch")]
+    curve = fine_tune(models()[0], problems, [], TASK, settings, 0, *folders)
+    assert curve[-1]["loss"] < curve[0]["loss"] - 0.3
+    assert sorted(folder.name for folder in folders[1].iterdir()) == ["20", "40"]
+    assert (folders[0] / "adapter_config.json").exists() == bool(lora)
+    before, after = (
+        load_model(m).model.layers[0].mlp.up_proj.weight for m in (models()[0], folders[0])
+    )
+    assert not torch.equal(before, after)
+
+
+def test_without_worked_solutions_the_policy_is_the_base_model(models, tmp_path):
+    folders = [tmp_path / name for name in ("policy", "checkpoints", "scratch")]
+    assert fine_tune(models()[0], [Problem("q", "1")], [], TASK, SftSettings(), 0, *folders) == []
+    weights = [(folder / "model.safetensors").read_bytes() for folder in (models()[0], folders[0])]
+    assert weights[0] == weights[1]
