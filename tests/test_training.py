@@ -11,6 +11,7 @@ from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
 from branchwise.training import loop
 from branchwise.training.examples import IGNORED, imitation_examples
+from branchwise.training.optimisers import Muon
 from branchwise.training.settings import HeadSettings, SftSettings, VerifierSettings
 from branchwise.training.sft import fine_tune
 from branchwise.training.targets import collate, lambda_returns, value_examples
@@ -238,3 +239,22 @@ def test_without_worked_solutions_the_policy_is_the_base_model(models, tmp_path)
     assert fine_tune(models()[0], [Problem("q", "1")], [], TASK, SftSettings(), 0, *folders) == []
     weights = [(folder / "model.safetensors").read_bytes() for folder in (models()[0], folders[0])]
     assert weights[0] == weights[1]
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_muon_agrees_with_torchs_own(shape):
+    torch.manual_seed(0)
+    start = torch.randn(2, *shape)
+    ours, theirs = ([torch.nn.Parameter(one.clone()) for one in start] for _ in range(2))
+    rates = {"lr": 0.1, "weight_decay": 0.05}
+    optimisers = [
+        Muon([{"params": ours} | rates]),
+        torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **rates),
+    ]
+    for gradients in torch.randn(4, 2, *shape):
+        for weights, optimiser in zip([ours, theirs], optimisers, strict=True):
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.grad = gradient.clone()
+            optimiser.step()
+    ours, theirs = torch.stack(ours), torch.stack(theirs)
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # bfloat16's rounding

@@ -58,7 +58,7 @@ def load_model(name: str | Path, dtype: str = "float32", with_lm_head: bool = Tr
         if with_lm_head:
             model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         else:
-            with _without_load_report():  # which would list the unused vocabulary projection
+            with without_load_report():  # which would list the unused vocabulary projection
                 model = AutoModel.from_pretrained(name, dtype=dtype)
     # We never pad where it would matter, and GPT-2 takes an end token for padding and warns.
     model.config.pad_token_id = None
@@ -66,7 +66,7 @@ def load_model(name: str | Path, dtype: str = "float32", with_lm_head: bool = Tr
 
 
 @contextmanager
-def _without_load_report() -> Iterator[None]:
+def without_load_report() -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:

@@ -17,7 +17,7 @@ from transformers import set_seed
 
 from branchwise.errors import InputError
 from branchwise.files import Row
-from branchwise.models.loading import explained
+from branchwise.models.loading import explained, without_load_report
 from branchwise.training import loop
 from branchwise.training.settings import EmbedderSettings
 
@@ -43,6 +43,11 @@ class _Loss(torch.nn.Module):
         return cosine_cross_entropy(torch.cosine_similarity(a, b), labels.float())
 
 
+class _Trainer(SentenceTransformerTrainer):
+    def add_model_card_callback(self, *_: Any) -> None:
+        """No model card is written, so nothing is computed or looked up for one."""
+
+
 def train_embedder(
     start: str,
     pairs: Sequence[Row],
@@ -60,11 +65,12 @@ def train_embedder(
     held_out = [pair for pair in pairs if pair["question"] in held]
     training = [{k: p[k] for k in ("a", "b", "label")} for p in pairs if p["question"] not in held]
 
-    with explained(start):
+    with explained(start), without_load_report():
         model = SentenceTransformer(start)
     model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
+    model.config.pad_token_id = model.tokenizer.pad_token_id
     before = correlation(model, held_out)
-    trainer = SentenceTransformerTrainer(
+    trainer = _Trainer(
         model,
         SentenceTransformerTrainingArguments(
             **loop.arguments(settings, len(training), seed, scratch)
