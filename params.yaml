@@ -78,13 +78,14 @@ embedders:
     learning_rate: 3.0e-3
     schedule: linear
 
-search: {temperature: 0.8, budget: 1500, root_width: 30, width: 6}
+search: {temperature: 0.6, budget: 1500}
 
 searches:
   greedy: {method: greedy}
-  best-of-n: {method: sample, verifier: value, aggregate: best}
-  beam: {method: beam, beam: 8, width: 4, verifier: value, aggregate: best}
-  thompson: {method: beam, beam: 8, width: 4, verifier: value, aggregate: best, select: thompson}
-  best-first: {method: best-first, verifier: value, merge: embedding, embedder: steps}
+  best-of-n: {method: sample, temperature: 0.45, verifier: value, aggregate: best}
+  beam: &beam {method: beam, beam: 8, root_width: 40, width: 4, verifier: value, aggregate: best}
+  thompson: {<<: *beam, select: thompson}
+  best-first: {method: best-first, n: 8, root_width: 60, width: 12, verifier: value,
+               aggregate: best, merge: embedding, embedder: steps}
 
 recommended: best-first

@@ -12,7 +12,7 @@ from branchwise import Problem, Solver, Tree
 from branchwise.cli.options import workspace_for
 from branchwise.cli.solve import build_solver
 from branchwise.pipeline import layout
-from branchwise.process import collect_garbage_rarely
+from branchwise.process import tune_process
 from branchwise.reports.results import markdown
 from branchwise.search.node import Node
 from branchwise.tasks.store import load_problems
@@ -64,5 +64,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
+    tune_process()
     main()

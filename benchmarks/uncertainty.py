@@ -14,7 +14,7 @@ from branchwise import Node, Solver
 from branchwise.engine.scorers import TrainedScorer
 from branchwise.engine.trie import Meter
 from branchwise.pipeline import layout
-from branchwise.process import collect_garbage_rarely
+from branchwise.process import tune_process
 from branchwise.search.selection import ByValue, GroupThompsonSampling
 from branchwise.tasks.store import load_problems
 from branchwise.verifiers.heads import ValueHead
@@ -67,5 +67,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
+    tune_process()
     main()

@@ -9,20 +9,20 @@ data:
     test: data/raw/gsm8k/test.jsonl
   columns: {}
   validation_size: 500
-  limit: {train: 48, validation: 8, test: 20}
+  limit: {train: 32, validation: 4, test: 8}
 
 sft: {epochs: 0}
 
 rollouts:
-  samples: 8
+  samples: 6
   validation_samples: 4
   sampling: {temperature: 0.7, max_tokens: 160}
 
 verifiers:
-  value: {per_problem: 4, batch_size: 4, learning_rate: 2.0e-5, head_learning_rate: 1.0e-4}
+  value: {per_problem: 3, batch_size: 4, learning_rate: 2.0e-5, head_learning_rate: 1.0e-4}
 
 search: {temperature: 0.7, max_tokens: 160}
 
 searches:
   greedy: {method: greedy}
-  beam: {method: beam, beam: 2, width: 3, verifier: value, max_tokens: 160}
+  beam: {method: beam, beam: 2, width: 3, verifier: value}

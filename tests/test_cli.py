@@ -18,7 +18,7 @@ SMALL = ["--set", "max_tokens=24", "--set", "step_tokens=6", "--set", "beam=2"]
 def cli(monkeypatch, capsys, tmp_path):
     """The command line in this process, which saves importing torch again."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("branchwise.cli.main.collect_garbage_rarely", lambda: None)
+    monkeypatch.setattr("branchwise.cli.main.tune_process", lambda: None)
 
     def cli(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["branchwise", *map(str, arguments)])
@@ -61,11 +61,13 @@ def test_solve_writes_the_documented_rows_in_order_as_the_api_does(cli, models, 
     assert {result.correct for result in results} == {None}
 
 
-def test_a_saved_tree_holds_the_chosen_path_and_the_order_of_expansion(cli, models, tmp_path):
+def test_a_saved_tree_holds_the_chosen_path_and_the_expansions(cli, models, problems, tmp_path):
     policy, verifier = models()
     arguments = ["--policy", policy, "--verifier", verifier, "--method", "mcts-alpha", *SMALL]
-    cli("solve", QUESTIONS[0], *arguments, "--set", "n=4", "--trees", "trees", "--output", "out")
-    (tree,), (row,) = (rows((tmp_path / name).read_text()) for name in ("trees", "out"))
+    arguments += ["--set", "n=4", "--trees", "trees", "--output", "out"]
+    cli("solve", "--input", problems, "--limit", 8, *arguments)
+    saved = zip(*(rows((tmp_path / name).read_text()) for name in ("trees", "out")), strict=True)
+    tree, row = next((tree, row) for tree, row in saved if row["status"] == "ok")
     nodes, index, text = tree["nodes"], tree["chosen"], ""
     assert nodes[index]["score"] == row["score"] and nodes[index]["visits"]
     while index:

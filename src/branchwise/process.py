@@ -2,9 +2,15 @@
 
 import atexit
 import gc
+import os
+from pathlib import Path
 
 
-def collect_garbage_rarely() -> None:
-    """Imports and trees make millions of objects that stay, so most collections are wasted."""
+def tune_process() -> None:
+    """Call it before the first tensor is made."""
+    # Imports and trees make millions of objects that stay, so most collections are wasted.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Attention reads the prefix cache all over, and with small pages waits on address lookups.
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

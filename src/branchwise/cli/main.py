@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from branchwise.errors import InputError
-from branchwise.process import collect_garbage_rarely
+from branchwise.process import tune_process
 
 app = typer.Typer(
     help="Make a language model reason better per token: search over its steps with a verifier.",
@@ -129,7 +129,7 @@ def report() -> None:
 
 
 def main() -> None:
-    collect_garbage_rarely()
+    tune_process()
     try:
         app()
     except (InputError, OSError) as error:

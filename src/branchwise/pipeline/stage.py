@@ -11,14 +11,14 @@ from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned, remove, write_json
 from branchwise.pipeline import layout
 from branchwise.pipeline.params import Params
-from branchwise.process import collect_garbage_rarely
+from branchwise.process import tune_process
 from branchwise.progress import notice
 from branchwise.tasks.splits import identity
 from branchwise.tasks.store import load_problems
 
 TASK_VERSION = 1
 
-collect_garbage_rarely()
+tune_process()
 
 
 @contextmanager
