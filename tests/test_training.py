@@ -12,7 +12,7 @@ from branchwise.tasks.registry import TaskSettings, describe
 from branchwise.training import loop
 from branchwise.training.examples import IGNORED, imitation_examples
 from branchwise.training.optimisers import Muon
-from branchwise.training.settings import HeadSettings, SftSettings, VerifierSettings
+from branchwise.training.settings import HeadSettings, Lora, SftSettings, VerifierSettings
 from branchwise.training.sft import fine_tune
 from branchwise.training.targets import collate, lambda_returns, value_examples
 from branchwise.training.verifier import fit, new_verifier, score_rollouts, with_new_head
@@ -232,6 +232,20 @@ def test_sft_teaches_the_policy_and_keeps_checkpoints(models, tmp_path, lora):
         load_model(m).model.layers[0].mlp.up_proj.weight for m in (models()[0], folders[0])
     )
     assert not torch.equal(before, after)
+    backbone = load_model(folders[0], with_lm_head=False)  # as a verifier starts from it
+    assert torch.equal(backbone.layers[0].mlp.up_proj.weight, after)
+
+
+@pytest.mark.filterwarnings("error:.*config file")  # PEFT's sign that it tried the Hub
+def test_an_adapter_on_an_adapter_is_saved_offline_and_loads(models, codec, tmp_path):
+    base, policy = models()[0], tmp_path / "policy"
+    loop.with_lora(load_model(base), Lora(), base, "CAUSAL_LM").save_pretrained(policy)
+    verifier = new_verifier(policy, policy, codec, TASK, VerifierSettings(lora={}), 0)
+    for weight in filter(lambda weight: weight.requires_grad, verifier.parameters()):
+        torch.nn.init.normal_(weight, std=0.05)
+    verifier.save(tmp_path / "verifier")
+    ids = torch.tensor([codec.prompt("q")])
+    torch.testing.assert_close(Verifier.load(tmp_path / "verifier")(ids)[0], verifier(ids)[0])
 
 
 def test_without_worked_solutions_the_policy_is_the_base_model(models, tmp_path):

@@ -49,12 +49,14 @@ def load_tokenizer(name: str | Path) -> Any:
 def load_model(name: str | Path, dtype: str = "float32", with_lm_head: bool = True) -> Any:
     """A model in evaluation mode. An adapter comes merged into its base."""
     with explained(name):
-        if base := _adapter_base(name):
+        if adapter := _adapter_config(name):
             from peft import PeftModel
 
-            model = load_model(base, dtype, with_lm_head)
+            # A policy's adapter names its modules from the whole model, head included.
+            whole = with_lm_head or adapter.get("task_type") == "CAUSAL_LM"
+            model = load_model(_adapter_base(name, adapter), dtype, whole)
             merged = PeftModel.from_pretrained(model, str(name)).merge_and_unload()
-            return merged.requires_grad_().eval()
+            return (merged if with_lm_head else merged.base_model).requires_grad_().eval()
         if with_lm_head:
             model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         else:
@@ -75,11 +77,13 @@ def without_load_report() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def _adapter_base(name: str | Path) -> str | Path | None:
+def _adapter_config(name: str | Path) -> dict[str, Any] | None:
     config = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
-    if config is None:
-        return None
-    base: str = json.loads(Path(config).read_bytes())["base_model_name_or_path"]
+    return json.loads(Path(config).read_bytes()) if config else None
+
+
+def _adapter_base(name: str | Path, adapter: dict[str, Any]) -> str | Path:
+    base: str = adapter["base_model_name_or_path"]
     # A workspace's adapters name their base from its root, so that the workspace can move.
     nearby = (folder / base for folder in Path(name).resolve().parents if Path(name).is_dir())
     return next((path for path in nearby if path.is_dir()), base)

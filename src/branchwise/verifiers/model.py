@@ -31,7 +31,9 @@ class Verifier(nn.Module):
         return mean, spread
 
     def save(self, folder: Path) -> None:
-        self.backbone.save_pretrained(folder / BACKBONE)
+        # Left to decide, PEFT asks the Hub about a base that is itself an adapter's folder.
+        options = {"save_embedding_layers": False} if hasattr(self.backbone, "peft_config") else {}
+        self.backbone.save_pretrained(folder / BACKBONE, **options)
         save_file(self.head.state_dict(), folder / HEAD)
         self.card.save(folder)
 
