@@ -6,7 +6,7 @@ Run it in a trained workspace, and name a verifier that has uncertainty.
 import argparse
 import time
 from collections import defaultdict
-from statistics import median
+from statistics import median, quantiles
 
 import torch
 
@@ -37,8 +37,8 @@ def seconds_for(levels: list[list[list[Node]]], scorer: TrainedScorer, select: B
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("verifier")
-    parser.add_argument("--limit", type=int, default=32, help="validation problems")
-    parser.add_argument("--repeats", type=int, default=21)
+    parser.add_argument("--limit", type=int, default=4, help="validation problems")
+    parser.add_argument("--repeats", type=int, default=61)
     given = parser.parse_args()
 
     search = {"select": "thompson", "beam": 16, "width": 8, "root_width": 128, "merge": "none"}
@@ -62,7 +62,7 @@ def main() -> None:
             select = ways[scorer.head](solver.settings, done.tree.rng)
             seconds[scorer.head] = seconds_for(levels, scorer, select)
         ratios.append(seconds[uncertain] / seconds[plain])
-    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+    spread = "quartiles {:.3f} and {:.3f}".format(*quantiles(ratios)[::2])
     print(f"UVM takes {median(ratios):.3f} of the plain verifier's time ({spread}).")
 
 

@@ -36,7 +36,7 @@ def test_frequencies_match_probabilities(sampling, varying):
     draws, logits = 40_000, torch.randn(1, 23, generator=torch.manual_seed(1))
     keys = np.array([branch(7, n * (varying == "key")) for n in range(draws)], dtype=np.uint64)
     positions = np.arange(draws, dtype=np.uint64) * np.uint64(varying == "position")
-    tokens = sample_tokens(logits.repeat(draws, 1), sampling, keys, positions)
+    tokens = sample_tokens(logits, sampling, keys, positions, np.zeros(draws, dtype=int))
     frequencies, expected = tokens.bincount(minlength=23) / draws, reference(logits, sampling)[0]
     torch.testing.assert_close(frequencies, expected, atol=0.008, rtol=0)
     assert not frequencies[expected == 0].any()

@@ -99,7 +99,7 @@ def trie_attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     pool = layout.pools[module.layer_idx]
-    pool.index_copy_(0, layout.written, torch.stack([key[0], value[0]]).permute(2, 0, 1, 3))
+    pool[layout.written] = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
 
     heads, count, size = query.shape[1:]
     key_heads, (blocks, keys), block = key.shape[1], layout.keys.shape, layout.block

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from branchwise.engine.runner import Runner
 from branchwise.engine.sampling import sample_tokens
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step
-from branchwise.search.requests import Draw, Sample
+from branchwise.search.requests import Sample, Sampling
 from branchwise.tasks.format import Codec, Ending
 
 MAX_ROWS = 2048
 MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}  # rows × vocabulary in one step
+
+Pick = tuple[int, float]  # a token, and its log-probability
 
 
 @dataclass(slots=True)
@@ -24,23 +26,38 @@ class _Order:
     """One Sample request."""
 
     owner: Any
-    until: str
-    unfinished: int
-    results: list[list[Step]] = field(default_factory=list)
+    request: Sample
+    results: dict[int, list[Step]] = field(default_factory=dict)  # by the draw's number
 
 
 @dataclass(slots=True)
 class _Row:
-    """One draw in flight. Positions count from the start of the prompt."""
+    """One sequence in flight: the draws of a request that have agreed on every token so far.
+
+    Positions count from the start of the prompt.
+    """
 
     order: _Order
-    draw: Draw
+    draws: list[int]  # their numbers in the request
     cursor: Cursor
-    steps: list[Step]
+    sampling: Sampling
+    max_tokens: int
     step_start: int  # where the step began, perhaps in the parent
     emitted: int  # where the tokens begin that are in no Step yet
+    steps: tuple[Step, ...] = ()
     drawn: int = 0
     logprob: float = 0.0
+
+    def split(self, picks: Iterator[Pick]) -> list[tuple["_Row", Pick]]:
+        """Take a pick for each draw. Draws that disagree go on as rows of their own."""
+        if len(self.draws) == 1:
+            return [(self, next(picks))]
+        parties = defaultdict(list)
+        for draw, pick in zip(self.draws, picks, strict=False):
+            parties[pick].append(draw)
+        (first, self.draws), *others = parties.items()
+        forks = [(replace(self, draws=ds, cursor=self.cursor.fork()), pick) for pick, ds in others]
+        return [(self, first), *forks]
 
 
 class Policy:
@@ -63,39 +80,38 @@ class Policy:
         self._rows = []
 
     def submit(self, owner: Any, request: Sample, meter: Meter) -> None:
-        order = _Order(owner, request.until, len(request.draws))
-        prefixes = {parent: parent.tokens() for parent in {draw.parent for draw in request.draws}}
-        for draw in request.draws:
-            tokens = prefixes[draw.parent].copy()
-            steps: list[Step] = []
-            order.results.append(steps)
-            step_start = len(tokens) - draw.parent.open_tokens
+        order, alike = _Order(owner, request), defaultdict(list)
+        for number, draw in enumerate(request.draws):
+            alike[draw.parent, draw.sampling, draw.max_tokens].append(number)
+        for (parent, sampling, max_tokens), draws in alike.items():
+            cursor = Cursor(parent.tokens(), meter)
+            end = len(cursor.tokens)
             self._rows.append(
-                _Row(order, draw, Cursor(tokens, meter), steps, step_start, len(tokens))
+                _Row(order, draws, cursor, sampling, max_tokens, end - parent.open_tokens, end)
             )
 
     def step(self) -> list[tuple[Any, list[list[Step]]]]:
         """Draw one token for each running row. Returns the requests that this completes."""
         running, waiting = self._rows[: self._row_limit], self._rows[self._row_limit :]
-        logits = self.runner.logits([row.cursor for row in running])[:, 0]
-        tokens = self._sample(running, logits)
-        logprobs = logits.gather(1, tokens[:, None])[:, 0] - logits.logsumexp(dim=-1)
+        picks = self._sample(running, self.runner.logits([row.cursor for row in running])[:, 0])
+        parts = [part for row in running for part in row.split(picks)]
 
         going_on, completed = [], []
-        for row, token, logprob in zip(running, tokens.tolist(), logprobs.tolist(), strict=True):
+        for row, (token, logprob) in parts:
             if not self._append(row, token, logprob):
                 going_on.append(row)
                 continue
-            row.order.unfinished -= 1
-            if not row.order.unfinished:
-                completed.append((row.order.owner, row.order.results))
+            order = row.order
+            order.results |= {draw: list(row.steps) for draw in row.draws}
+            if len(order.results) == len(order.request.draws):
+                completed.append((order.owner, [order.results[n] for n in sorted(order.results)]))
         self._rows = going_on + waiting
 
         # Rows that do not fit in the cache together would evict each other at every token.
         if self.runner.overflowed:
             self._row_limit = max(1, len(running) * 2 // 3)
         else:
-            self._row_limit = min(self._max_rows, self._row_limit + (len(going_on) < len(running)))
+            self._row_limit = min(self._max_rows, self._row_limit + (len(going_on) < len(parts)))
         return completed
 
     def top_tokens(self, wanted: Sequence[tuple[Node, int, Meter]]) -> list[list[Step]]:
@@ -136,31 +152,36 @@ class Policy:
                 results.update(zip(indices[start : start + size], picked, strict=True))
         return [results[index] for index in range(len(wanted))]
 
-    def _sample(self, rows: list[_Row], logits: torch.Tensor) -> torch.Tensor:
-        keys = np.array([row.draw.key for row in rows], dtype=np.uint64)
-        positions = np.array([row.drawn for row in rows], dtype=np.uint64)
+    def _sample(self, rows: list[_Row], logits: torch.Tensor) -> Iterator[Pick]:
+        """A pick for each draw of each row, in order."""
+        keys = np.array([r.order.request.draws[n].key for r in rows for n in r.draws], np.uint64)
+        row_of = np.repeat(np.arange(len(rows)), [len(row.draws) for row in rows])
+        positions = np.array([row.drawn for row in rows], dtype=np.uint64)[row_of]
         by_sampling = defaultdict(list)
         for index, row in enumerate(rows):
-            by_sampling[row.draw.sampling].append(index)
-        tokens = torch.empty(len(rows), dtype=torch.long, device=logits.device)
+            by_sampling[row.sampling].append(index)
+        tokens = torch.empty(len(keys), dtype=torch.long, device=logits.device)
         for sampling, indices in by_sampling.items():
-            part = indices if len(by_sampling) > 1 else slice(None)  # a slice copies nothing
-            tokens[part] = sample_tokens(logits[part], sampling, keys[part], positions[part])
-        return tokens
+            own = np.flatnonzero(np.isin(row_of, indices))
+            part = logits[indices] if len(by_sampling) > 1 else logits
+            within = np.searchsorted(indices, row_of[own])
+            tokens[own] = sample_tokens(part, sampling, keys[own], positions[own], within)
+        logprobs = logits[row_of, tokens] - logits.logsumexp(dim=-1)[row_of]
+        return zip(tokens.tolist(), logprobs.tolist(), strict=True)
 
     def _append(self, row: _Row, token: int, logprob: float) -> bool:
         """Add a token to a row, and say whether the row is done."""
-        tokens, until = row.cursor.tokens, row.order.until
+        tokens, until = row.cursor.tokens, row.order.request.until
         tokens.append(token)
         row.drawn += 1
         row.logprob += logprob
         ending = self.codec.ending(tokens, row.step_start)
-        if ending is Ending.OPEN and row.drawn < row.draw.max_tokens:
+        if ending is Ending.OPEN and row.drawn < row.max_tokens:
             return False
         row.step_start = len(tokens)
-        done = ending is Ending.SOLUTION or row.drawn == row.draw.max_tokens or until == "step"
+        done = ending is Ending.SOLUTION or row.drawn == row.max_tokens or until == "step"
         if done or until == "solution":
-            row.steps.append(self._step(tuple(tokens[row.emitted :]), row.logprob, ending))
+            row.steps += (self._step(tuple(tokens[row.emitted :]), row.logprob, ending),)
             row.emitted, row.logprob = len(tokens), 0.0
         return done
 

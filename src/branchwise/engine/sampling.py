@@ -12,21 +12,26 @@ NUCLEUS_GUESS = 512  # most nuclei are smaller, which saves sorting the vocabula
 
 
 def sample_tokens(
-    logits: torch.Tensor, sampling: Sampling, keys: np.ndarray, positions: np.ndarray
+    logits: torch.Tensor,
+    sampling: Sampling,
+    keys: np.ndarray,
+    positions: np.ndarray,
+    rows: np.ndarray,
 ) -> torch.Tensor:
-    """One token a row, by the Gumbel-max trick: first a bucket of the vocabulary, then within it.
+    """One token a key, from that key's entry of `rows` in the logits.
 
-    That is exact, and needs 2√V random numbers a row instead of V. Unlike inverting the
-    cumulative distribution, it almost never changes its pick over a rounding difference.
+    The Gumbel-max trick picks a bucket of the vocabulary, and then within it. That is exact, and
+    needs 2√V random numbers a token instead of V. Unlike inverting the cumulative distribution,
+    it almost never changes its pick over a rounding difference.
     """
     if sampling.temperature == 0:
-        return logits.argmax(dim=-1)
+        return logits.argmax(dim=-1)[rows]
     weights = token_weights(logits, sampling)
-    rows, side = len(weights), math.isqrt(weights.shape[1] - 1) + 1
-    buckets = pad(weights, (0, -weights.shape[1] % side)).view(rows, -1, side)
+    side = math.isqrt(weights.shape[1] - 1) + 1
+    buckets = pad(weights, (0, -weights.shape[1] % side)).view(len(weights), -1, side)
     waits = torch.from_numpy(_exponential_noise(keys, positions, 2 * side)).to(logits.device)
-    bucket = (buckets.sum(dim=-1) / waits[:, : buckets.shape[1]]).argmax(dim=-1)
-    within = buckets[torch.arange(rows, device=logits.device), bucket]
+    bucket = (buckets.sum(dim=-1)[rows] / waits[:, : buckets.shape[1]]).argmax(dim=-1)
+    within = buckets[rows, bucket]
     return bucket * side + (within / waits[:, side:]).argmax(dim=-1)
 
 

@@ -26,6 +26,11 @@ class Cursor:
         self.slots = array("i")
         self.sweeps = -1
 
+    def fork(self) -> "Cursor":
+        twin = Cursor(self.tokens.copy(), self.meter)
+        twin.slots, twin.sweeps = self.slots[:], self.sweeps
+        return twin
+
 
 class TokenTrie:
     def __init__(self) -> None:

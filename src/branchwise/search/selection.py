@@ -8,7 +8,8 @@ import numpy as np
 from branchwise.search.node import Node
 from branchwise.search.settings import SearchSettings
 
-TOP1_DRAWS = 512
+# Draws come in small stacks: one large product would wake BLAS threads that compete with torch's.
+TOP1_DRAWS = (32, 16)
 
 
 def spreads(nodes: Sequence[Node]) -> np.ndarray:
@@ -19,17 +20,19 @@ def spreads(nodes: Sequence[Node]) -> np.ndarray:
     return np.array(rows)
 
 
-def posterior_draws(nodes: Sequence[Node], count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, nodes). One index serves all nodes of a draw, so their errors stay correlated."""
+def posterior_draws(nodes: Sequence[Node], rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """(*shape, nodes). One index serves all nodes of a draw, so their errors stay correlated."""
     spread = spreads(nodes)
-    indices = rng.standard_normal((count, spread.shape[1]))
-    return np.array([node.value for node in nodes]) + indices @ spread.T
+    indices = rng.standard_normal((*shape, spread.shape[1]))
+    draws: np.ndarray = indices @ spread.T.astype(float)
+    draws += [node.value for node in nodes]
+    return draws
 
 
 def top1_probabilities(nodes: Sequence[Node], rng: np.random.Generator) -> np.ndarray:
     """Each node's probability of having the highest value (equation 5)."""
-    winners = posterior_draws(nodes, TOP1_DRAWS, rng).argmax(axis=1)
-    return np.bincount(winners, minlength=len(nodes)) / TOP1_DRAWS
+    winners = posterior_draws(nodes, rng, *TOP1_DRAWS).argmax(axis=-1).ravel()
+    return np.bincount(winners, minlength=len(nodes)) / len(winners)
 
 
 class ByValue:
@@ -75,21 +78,19 @@ class GroupThompsonSampling(ByValue):
     pointwise = False
 
     def estimates(self, nodes: Sequence[Node]) -> list[float]:
-        return list(posterior_draws(nodes, 1, self.rng)[0])
+        return list(posterior_draws(nodes, self.rng))
 
     def __call__(self, nodes: Sequence[Node], k: int) -> list[Node]:
         if not nodes:
             return []
         k, tries = min(k, len(nodes)), self.settings.thompson_tries
-        winners = posterior_draws(nodes, k * tries, self.rng).argmax(axis=1).reshape(k, tries)
-        selected: list[int] = []
-        for attempts in winners.tolist():
-            pick = next((i for i in attempts if i not in selected), None)
+        left, selected = dict(enumerate(nodes)), []
+        for winners in posterior_draws(nodes, self.rng, k, tries).argmax(axis=-1).tolist():
+            pick = next((winner for winner in winners if winner in left), None)
             if pick is None:
-                others = [i for i in range(len(nodes)) if i not in selected]
-                pick = others[self.rng.integers(len(others))]
-            selected.append(pick)
-        return [nodes[i] for i in selected]
+                pick = list(left)[self.rng.integers(len(left))]
+            selected.append(left.pop(pick))
+        return selected
 
 
 SELECTIONS = {

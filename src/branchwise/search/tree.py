@@ -116,8 +116,10 @@ class Tree:
             steps = (step for node in nodes for step in node.path()[1:] or [node])
             nodes = [step for step in steps if step.score is None]
         nodes = [*dict.fromkeys(nodes)]
-        for node, value in zip(nodes, (yield Score(nodes)), strict=True):
-            node.score, node.value = value, value.mean
+        distinct = {node.state: node for node in nodes}
+        values = dict(zip(distinct, (yield Score([*distinct.values()])), strict=True))
+        for node in nodes:
+            node.score, node.value = values[node.state], values[node.state].mean
         if rule != "last":
             for node in nodes:
                 scores = [step.score.mean for step in node.path()[1:] or [node] if step.score]
