@@ -14,5 +14,8 @@ with stage() as params:
     with atomic(layout.PROBLEMS) as folder:
         for name, problems in splits.items():
             save_problems(folder / f"{name}.jsonl", problems[: params.data.limit.get(name)])
-    save_problems(layout.PRACTICE, make_practice(task, splits, params.data.practice, params.seed))
+    if practice := make_practice(task, splits, params.data.practice, params.seed):
+        save_problems(layout.PRACTICE, practice)
+    else:
+        layout.PRACTICE.write_text("\n")  # DVC warns of an empty file at every stage
     save_task(describe(params.task), task.word_pattern)

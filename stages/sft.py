@@ -18,4 +18,5 @@ with stage() as params:
         curve = fine_tune(
             layout.BASE, problems, practice, task, params.sft, seed, policy, checkpoints, scratch
         )
+        (checkpoints / ".keep").touch()  # DVC warns of an empty folder at every stage
     save_curve("sft", curve)

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 def run(*command, cwd=None, status=0, bin=Path(sys.executable).parent):
     """`bin` comes first on the PATH, as in an activated environment."""
     environment = os.environ | {"PATH": f"{bin}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # a new environment would compile every time
     done = subprocess.run(
         [*map(str, command)], cwd=cwd, env=environment, capture_output=True, text=True, check=False
     )

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from commands import ROOT, rows, run
+from installing import git_url, install, wheel
 from ruamel.yaml import YAML
 from sentence_transformers import SentenceTransformer
 
@@ -25,12 +26,19 @@ def stages_run(done):
     return re.findall(r"Running stage '(.*)'", done.stdout)
 
 
-@pytest.fixture(scope="module")
-def smoke(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pipeline") / "a workspace"
-    run("branchwise", "init", folder, "--recipe", "smoke")
-    run("dvc", "repro", cwd=folder)
-    return folder
+def run_smoke(package, tmp_path_factory):
+    folder, environment = tmp_path_factory.mktemp("smoke"), tmp_path_factory.getbasetemp() / "env"
+    install(package, environment, folder / "source")
+    workspace, bin = folder / "a workspace", environment / "bin"
+    run("branchwise", "init", workspace, "--recipe", "smoke", bin=bin)
+    assert (workspace / "src/branchwise").resolve().is_relative_to(environment)
+    assert "huggingface.co" not in run("dvc", "repro", cwd=workspace, bin=bin).stderr
+    return workspace
+
+
+@pytest.fixture(scope="module", params=[pytest.param(wheel, marks=pytest.mark.slow)])
+def smoke(request, tmp_path_factory):
+    return run_smoke(request.param, tmp_path_factory)
 
 
 @pytest.fixture
@@ -107,6 +115,13 @@ def test_every_method_is_one_word_away_in_a_workspace(smoke, method, monkeypatch
     assert 0 < solver.solve("4 9 10 13").tokens.sampled <= 200
 
 
+@pytest.mark.slow
+def test_an_install_from_a_git_url_gives_the_same_results(smoke, tmp_path_factory):
+    again = run_smoke(git_url, tmp_path_factory)
+    for file in ("data/labels.parquet", "reports/runs/ensemble/results.jsonl"):
+        assert (again / file).read_bytes() == (smoke / file).read_bytes()
+
+
 @pytest.fixture
 def own_data(tmp_path, models):
     init(tmp_path / "own", "custom")
@@ -116,6 +131,7 @@ def own_data(tmp_path, models):
     return tmp_path / "own"
 
 
+@pytest.mark.slow
 def test_a_csv_without_solutions_goes_to_a_results_table(own_data):
     edit_params(own_data, searches={"beam": {"method": "plugins.mine:first", "verifier": "value"}})
     plugin = "def first(tree):\n    return (yield from tree.roll_out([tree.root] * 2))\n"

@@ -54,7 +54,7 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def read_jsonl(path: Path) -> list[Row]:
     with path.open(encoding="utf-8") as file:
-        return [json.loads(line) for line in file]
+        return [json.loads(line) for line in file if line != "\n"]
 
 
 def check_version(found: Any, supported: int, path: Path) -> None:
