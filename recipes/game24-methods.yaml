@@ -12,7 +12,8 @@ searches:
   mcts-rollout: {method: mcts-rollout, n: 4, c_init: 0.3}
   best-first: {method: best-first, n: 8, root_width: 60, width: 12, merge: embedding,
                embedder: steps}
-  litesearch: {method: litesearch, root_width: 40, width: 12}
+  litesearch: {method: litesearch, root_width: 50, width: 16, expected_accuracy: 0.99,
+               merge: embedding, embedder: steps}
   mcts-simulate: {method: mcts-simulate, root_width: 20, width: 6, rollouts: 1}
   dvts: {method: dvts, beam: 4, root_width: 12, width: 6}
   rebase: {method: rebase, n: 32, rebase_temperature: 0.05}

@@ -9,7 +9,7 @@ data:
     test: data/raw/gsm8k/test.jsonl
   columns: {}
   validation_size: 500
-  limit: {train: 40, validation: 2, test: 30}
+  limit: {train: 32, validation: 2, test: 24}
 
 rollouts: {samples: 1, validation_samples: 1, sampling: {max_tokens: 8}}  # no verifier needs them
 
