@@ -17,15 +17,15 @@ def spreads(nodes: Sequence[Node]) -> np.ndarray:
     rows = [node.score.spread for node in nodes if node.score and node.score.spread is not None]
     if len(rows) < len(nodes):
         raise ValueError("a node has no posterior: it is unscored, or its verifier has none")
-    return np.array(rows)
+    return np.array(rows, dtype=np.float32)
 
 
 def posterior_draws(nodes: Sequence[Node], rng: np.random.Generator, *shape: int) -> np.ndarray:
     """(*shape, nodes). One index serves all nodes of a draw, so their errors stay correlated."""
     spread = spreads(nodes)
-    indices = rng.standard_normal((*shape, spread.shape[1]))
-    draws: np.ndarray = indices @ spread.T.astype(float)
-    draws += [node.value for node in nodes]
+    indices = rng.standard_normal((*shape, spread.shape[1])).astype(spread.dtype)
+    draws: np.ndarray = indices @ np.ascontiguousarray(spread.T)
+    draws += np.array([node.value for node in nodes], dtype=spread.dtype)
     return draws
 
 
@@ -78,7 +78,7 @@ class GroupThompsonSampling(ByValue):
     pointwise = False
 
     def estimates(self, nodes: Sequence[Node]) -> list[float]:
-        return list(posterior_draws(nodes, self.rng))
+        return list(posterior_draws(nodes, self.rng).tolist())
 
     def __call__(self, nodes: Sequence[Node], k: int) -> list[Node]:
         if not nodes:
