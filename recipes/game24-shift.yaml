@@ -25,6 +25,8 @@ searches:
   out-thompson: {<<: *out, select: thompson}
   out-ucb: {<<: *out, select: ucb}
   out-top1: {<<: *out, select: top1}
+  out-merged: &merged {only: *unseen, merge: exact, versus: out-merged}
+  out-merged-thompson: {<<: *merged, select: thompson}
 
   in: &in {only: &seen '^((\d|10)\b ?){4}$', versus: in}
   in-thompson: {<<: *in, select: thompson}
