@@ -1,10 +1,13 @@
 # The only description of the pipeline. Settings, and the entries of every `foreach`, are in
-# params.yaml. Each stage lists the library code that its results depend on.
+# params.yaml. Each stage lists the library code that its results depend on. `meta` is for flows:
+# how many GPUs a stage takes where there are any, whether workers can share it as shards, and
+# whether it has to stay on the coordinator.
 stages:
   read:
     foreach: ${data.files}
     do:
       cmd: python stages/read.py ${key}
+      meta: {local: true}
       deps: ["${item}", stages/read.py, src/branchwise/tasks, plugins]
       params: [task, data.columns]
       outs: ["data/sources/${key}.jsonl"]
@@ -20,12 +23,14 @@ stages:
     deps:
       - data/problems
       - data/practice.jsonl
+      - data/task.json
       - stages/validate.py
       - src/branchwise/pipeline/validation.py
     outs: [data/checks/problems.json, reports/data-docs/problems]
 
   base:
     cmd: python stages/base.py
+    meta: {gpus: 1}
     deps:
       - data/checks/problems.json
       - data/problems/train.jsonl
@@ -45,6 +50,7 @@ stages:
 
   sft:
     cmd: python stages/sft.py
+    meta: {gpus: 1}
     deps:
       - models/base
       - data/problems/train.jsonl
@@ -61,8 +67,31 @@ stages:
     params: [seed, sft]
     outs: [models/policy, models/checkpoints, reports/curves/sft.json]
 
+  reward-model:
+    foreach: ${reward_models}
+    do:
+      cmd: python stages/reward_model.py ${key}
+      meta: {gpus: 1}
+      deps:
+        - data/checks/problems.json
+        - data/problems
+        - data/raw
+        - stages/reward_model.py
+        - src/branchwise/labelling/preferences.py
+        - src/branchwise/tasks
+        - src/branchwise/training/loop.py
+        - src/branchwise/training/optimisers.py
+        - src/branchwise/training/reward.py
+        - src/branchwise/verifiers/public.py
+      params: [seed, task, data.columns, "reward_models.${key}"]
+      outs:
+        - models/rewards/${key}
+        - reports/curves/reward-${key}.json
+        - reports/diagnostics/reward-${key}.json
+
   rollouts:
     cmd: python stages/rollouts.py
+    meta: {gpus: 1, sharded: true}
     deps:
       - models/policy
       - models/checkpoints
@@ -82,15 +111,18 @@ stages:
 
   label:
     cmd: python stages/label.py
+    meta: {sharded: true}
     deps:
       - data/rollouts.parquet
       - data/problems/train.jsonl
       - data/problems/validation.jsonl
+      - models/rewards
       - stages/label.py
       - src/branchwise/labelling/outcomes.py
       - src/branchwise/tasks
+      - src/branchwise/verifiers/public.py
       - plugins
-    params: [task]
+    params: [task, reward]
     outs: [data/labels.parquet]
 
   validate-labels:
@@ -107,6 +139,7 @@ stages:
     foreach: ${step_labels}
     do:
       cmd: python stages/step_labels.py ${key}
+      meta: {gpus: 1, sharded: true}
       deps:
         - models/policy
         - data/checks/labels.json
@@ -128,6 +161,7 @@ stages:
     foreach: ${verifiers}
     do: &verifier
       cmd: python stages/verifier.py ${key}
+      meta: {gpus: 1}
       deps:
         - models/base
         - models/policy
@@ -136,6 +170,7 @@ stages:
         - data/step-labels
         - stages/verifier.py
         - src/branchwise/models
+        - src/branchwise/pipeline/verifying.py
         - src/branchwise/reports/diagnostics.py
         - src/branchwise/tasks/format.py
         - src/branchwise/training
@@ -156,6 +191,7 @@ stages:
         - data/step-labels
         - stages/verifier.py
         - src/branchwise/models
+        - src/branchwise/pipeline/verifying.py
         - src/branchwise/reports/diagnostics.py
         - src/branchwise/tasks/format.py
         - src/branchwise/training
@@ -166,6 +202,7 @@ stages:
     foreach: ${pairs}
     do:
       cmd: python stages/pairs.py ${key}
+      meta: {gpus: 1, sharded: true}
       deps:
         - models/policy
         - models/verifiers
@@ -196,6 +233,7 @@ stages:
     foreach: ${embedders}
     do:
       cmd: python stages/embedder.py ${key}
+      meta: {gpus: 1}
       deps:
         - models/base
         - data/checks/pairs-${item.pairs}.json
@@ -211,16 +249,20 @@ stages:
 
   search:
     foreach: ${searches}
-    do:
+    do: &search
       cmd: python stages/search.py ${key}
+      meta: {gpus: 1, sharded: true}
       deps:
         - models/policy
         - models/verifiers
         - models/embedders
+        - models/rewards
         - data/problems
         - stages/search.py
         - src/branchwise/engine
         - src/branchwise/models
+        - src/branchwise/pipeline/evaluating.py
+        - src/branchwise/pipeline/evaluations.py
         - src/branchwise/reports/runs.py
         - src/branchwise/reports/statistics.py
         - src/branchwise/search
@@ -228,15 +270,170 @@ stages:
         - src/branchwise/tasks
         - src/branchwise/verifiers
         - plugins
-      params: [seed, search, "searches.${key}"]
+      params: [seed, reward, search, "searches.${key}"]
       outs: ["reports/runs/${key}"]
+
+  collect:
+    foreach: ${rounds}
+    do:
+      cmd: python stages/collect.py ${key}
+      meta: {gpus: 1, sharded: true}
+      deps:
+        - ${item.after}/data/labels.parquet
+        - ${item.after}/models/policy
+        - ${item.after}/models/verifiers
+        - models/embedders
+        - models/rewards
+        - data/problems
+        - stages/collect.py
+        - src/branchwise/engine
+        - src/branchwise/labelling
+        - src/branchwise/models
+        - src/branchwise/pipeline/validation.py
+        - src/branchwise/search
+        - src/branchwise/solver
+        - src/branchwise/tasks
+        - src/branchwise/verifiers
+        - plugins
+      params: [seed, reward, iteration.collect, "rounds.${key}.after"]
+      outs: ["rounds/${key}/data/labels.parquet", "reports/rounds/${key}/collect.json"]
+
+  distil:
+    foreach: ${rounds}
+    do:
+      cmd: python stages/distil.py ${key}
+      meta: {gpus: 1}
+      deps:
+        - rounds/${key}/data/labels.parquet
+        - models/base
+        - data/problems/train.jsonl
+        - data/practice.jsonl
+        - data/task.json
+        - stages/distil.py
+        - src/branchwise/labelling/collecting.py
+        - src/branchwise/models
+        - src/branchwise/pipeline/distilling.py
+        - src/branchwise/tasks/format.py
+        - src/branchwise/training
+      params: [seed, sft, iteration.distil]
+      outs: ["rounds/${key}/models/policy", "reports/rounds/${key}/distil.json"]
+
+  reverify:
+    foreach: ${rounds}
+    do:
+      cmd: python stages/reverify.py ${key}
+      meta: {gpus: 1}
+      deps:
+        - rounds/${key}/data/labels.parquet
+        - rounds/${key}/models/policy
+        - ${item.after}/models/verifiers
+        - models/base
+        - data/step-labels
+        - stages/reverify.py
+        - src/branchwise/models
+        - src/branchwise/pipeline/verifying.py
+        - src/branchwise/tasks/format.py
+        - src/branchwise/training
+        - src/branchwise/verifiers
+      params: [seed, verifiers, heads, iteration.reverify, "rounds.${key}"]
+      outs: ["rounds/${key}/models/verifiers", "reports/rounds/${key}/reverify.json"]
+
+  evaluate-round:
+    foreach: ${rounds}
+    do:
+      <<: *search
+      deps:
+        - rounds/${key}/models
+        - ${item.after}/models/policy
+        - ${item.after}/models/verifiers
+        - models/embedders
+        - models/rewards
+        - data/problems
+        - stages/search.py
+        - src/branchwise/engine
+        - src/branchwise/models
+        - src/branchwise/pipeline/evaluating.py
+        - src/branchwise/pipeline/evaluations.py
+        - src/branchwise/reports/runs.py
+        - src/branchwise/reports/statistics.py
+        - src/branchwise/search
+        - src/branchwise/solver
+        - src/branchwise/tasks
+        - src/branchwise/verifiers
+        - plugins
+      params: [seed, reward, search, "searches.${recommended}", iteration.evaluate]
+      outs: ["reports/rounds/${key}/runs"]
+
+  baseline:
+    foreach: ${baselines}
+    do:
+      cmd: python stages/baseline.py ${key}
+      meta: {gpus: 1}
+      deps:
+        - models/base
+        - models/policy
+        - models/verifiers
+        - models/rewards
+        - data/labels.parquet
+        - data/problems/train.jsonl
+        - data/practice.jsonl
+        - stages/baseline.py
+        - src/branchwise/engine
+        - src/branchwise/labelling
+        - src/branchwise/models
+        - src/branchwise/pipeline/baselines.py
+        - src/branchwise/pipeline/distilling.py
+        - src/branchwise/search
+        - src/branchwise/solver
+        - src/branchwise/tasks
+        - src/branchwise/training
+        - src/branchwise/verifiers
+        - plugins
+      params: [seed, reward, sft, iteration.distil, "baselines.${key}"]
+      outs: ["models/baselines/${key}", "reports/baselines/${key}/training.json"]
+
+  evaluate-baseline:
+    foreach: ${baselines}
+    do:
+      <<: *search
+      deps:
+        - models/baselines/${key}
+        - models/verifiers
+        - models/embedders
+        - models/rewards
+        - data/problems
+        - stages/search.py
+        - src/branchwise/engine
+        - src/branchwise/models
+        - src/branchwise/pipeline/evaluating.py
+        - src/branchwise/pipeline/evaluations.py
+        - src/branchwise/reports/runs.py
+        - src/branchwise/reports/statistics.py
+        - src/branchwise/search
+        - src/branchwise/solver
+        - src/branchwise/tasks
+        - src/branchwise/verifiers
+        - plugins
+      params: [seed, reward, search, "searches.${recommended}"]
+      outs: ["reports/baselines/${key}/runs"]
 
   report:
     cmd: python stages/report.py
-    deps: [reports/runs, reports/diagnostics, stages/report.py, src/branchwise/reports]
-    params: [searches]
+    meta: {local: true}
+    deps:
+      - reports/runs
+      - reports/rounds
+      - reports/baselines
+      - reports/diagnostics
+      - stages/report.py
+      - src/branchwise/pipeline/evaluations.py
+      - src/branchwise/pipeline/reporting.py
+      - src/branchwise/reports
+    params: [searches, rounds, baselines, recommended]
     outs:
       - reports/plots
+      - reports/tables
+      - reports/report.html
       - reports/results.md: {cache: false}
     metrics:
       - reports/metrics.json: {cache: false}
@@ -250,6 +447,9 @@ plots:
       template: bar_horizontal
       x: accuracy
       y: {reports/plots/runs.json: run}
+  - Accuracy by round:
+      x: round
+      y: {reports/plots/rounds.json: [greedy, search]}
   - Calibration of the verifiers, by step:
       template: scatter
       x: score

@@ -78,6 +78,22 @@ embedders:
     learning_rate: 3.0e-3
     schedule: linear
 
+reward: {}
+reward_models: {}
+
+iteration:
+  collect:
+    search: {method: mcts-alpha, n: 4, c_init: 0.3, temperature: 0.7, root_width: 24, width: 6,
+             budget: 1000}
+  distil: {keep: 12, replay: 3000, epochs: 3}
+  reverify: {}
+  evaluate: {}
+
+rounds:
+  r1: {after: .}  # a second would be `r2: {after: rounds/r1}`
+
+baselines: {}
+
 search: {temperature: 0.6, budget: 1500}
 
 searches:
@@ -89,3 +105,5 @@ searches:
                aggregate: best, merge: embedding, embedder: steps}
 
 recommended: best-first
+
+compute: {processes: 2}  # a model this small gains more from processes than from threads

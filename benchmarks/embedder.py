@@ -6,6 +6,7 @@ calculation, and the calculations have the same numbers and operators.
 """
 
 import argparse
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from branchwise import Solver
 from branchwise.files import Row
 from branchwise.pipeline import layout
 from branchwise.pipeline.params import Params
-from branchwise.reports.results import markdown
+from branchwise.reports.tables import markdown
 from branchwise.tasks.store import load_problems
 from branchwise.training.embedder import correlation
 
@@ -54,11 +55,14 @@ def main() -> None:
         reference = re.sub(r"<<.*?>>", "", problem.solutions[0]).splitlines()
         pairs += pairs_among(reference + [c.solution.partition("\n")[0] for c in result.candidates])
 
+    @functools.cache
+    def measured(folder: str) -> str:
+        return f"{correlation(SentenceTransformer(folder), pairs):.3f}"
+
     rows = [["embedder", "correlation before", "after"]]
     for name, settings in params.embedders.items():
         folders = settings.model or layout.BASE, layout.EMBEDDERS / name
-        figures = (correlation(SentenceTransformer(str(folder)), pairs) for folder in folders)
-        rows.append([name, *(f"{figure:.3f}" for figure in figures)])
+        rows.append([name, *(measured(str(folder)) for folder in folders)])
     print(markdown(rows))
     print(f"{len(pairs)} pairs, {sum(pair['label'] for pair in pairs):.0f} of them the same.")
 

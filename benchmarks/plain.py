@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from branchwise import Problem, Solver, Tree
-from branchwise.models.loading import load_model
 from branchwise.search.node import Node, Step, Value
 from branchwise.search.requests import Draw, Sample, Score
 from branchwise.tasks.format import Ending
@@ -22,10 +21,16 @@ SCORED_BATCH_TOKENS = 2_048
 
 class PlainEngine:
     def __init__(self, solver: Solver) -> None:
+        """With `cache=False`, the solver's models are stock ones."""
         self.solver, self.codec = solver, solver.engine.policy.codec
-        device, dtype = solver.engine.policy.runner.device, solver.settings.dtype
-        self.policy = load_model(solver.policy, dtype).to(device)
-        self.verifier = Verifier.load(solver.settings.verifier[0], dtype).to(device)
+        self.policy, backbone = (runner.model for runner in solver.engine.runners)
+        self.verifier = Verifier.load(solver.settings.verifier[0], backbone)
+        self.forwarded = 0  # positions, with padding
+        for model in (self.policy, backbone):
+            model.get_input_embeddings().register_forward_pre_hook(self._count)
+
+    def _count(self, _: Any, inputs: tuple[torch.Tensor]) -> None:
+        self.forwarded += inputs[0].numel()
 
     @torch.inference_mode()
     def run(self, problems: Sequence[Problem]) -> list[tuple[Tree, list[Node]]]:
@@ -48,10 +53,10 @@ class PlainEngine:
                     draws[tree] = request.draws
                 else:
                     raise ValueError("the baseline serves step-level search, without embeddings")
-            replies = _together(draws, self._sample) | _together(nodes, self._score)
+            replies = _together(draws, self.sample) | _together(nodes, self.score)
         return [(tree, solutions[tree]) for tree in trees]
 
-    def _sample(self, draws: list[Draw]) -> list[list[Step]]:
+    def sample(self, draws: list[Draw]) -> list[list[Step]]:
         steps: dict[Draw, Step] = {}
         for batch in _batches(draws, lambda d: len(d.parent.tokens()), GENERATED_BATCH_TOKENS):
             steps.update(zip(batch, self._generate(batch), strict=True))
@@ -86,7 +91,7 @@ class PlainEngine:
         )
         return [steps[row] for row in range(len(draws))]
 
-    def _score(self, nodes: list[Node]) -> list[Value]:
+    def score(self, nodes: list[Node]) -> list[Value]:
         paths = [(*node.tokens(),) for node in nodes]
         scores: dict[tuple[int, ...], float] = {}
         for batch in _batches([*{*paths}], len, SCORED_BATCH_TOKENS):

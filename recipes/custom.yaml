@@ -30,6 +30,9 @@ heads: {}
 pairs: {}
 embedders: {}
 
+iteration: {collect: {}, distil: {}, reverify: {}, evaluate: {}}
+rounds: {}  # `r1: {after: .}` trains the models on what search finds
+
 search: {temperature: 0.8, max_tokens: 200}
 
 searches:
@@ -38,3 +41,5 @@ searches:
   beam: {method: beam, beam: 2, width: 4, verifier: value}
 
 recommended: beam
+
+compute: {}

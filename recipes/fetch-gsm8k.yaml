@@ -6,7 +6,7 @@ sft: {epochs: 2, checkpoints: 1, batch_size: 16, accumulation: 8, learning_rate:
 
 rollouts:
   samples: 16
-  sampling: {dtype: bfloat16}
+  sampling: {backend: vllm, dtype: bfloat16}
 
 verifiers:
   value: &value {batch_size: 16, accumulation: 8, learning_rate: 2.0e-6, head_learning_rate: 2.0e-4}
@@ -17,13 +17,14 @@ pairs:
   consistent:
     route: consistency
     per_expansion: 3
-    search: {method: best-first, width: 10, temperature: 0.8, verifier: value, dtype: bfloat16}
+    search: {method: best-first, width: 10, temperature: 0.8, verifier: value,
+             backend: vllm, dtype: bfloat16}
 
 embedders:
   steps: {pairs: consistent, model: princeton-nlp/sup-simcse-roberta-large, batch_size: 128,
           learning_rate: 1.0e-6}
 
-search: {method: best-first, width: 10, temperature: 0.8, dtype: bfloat16, batch: 128}
+search: {method: best-first, width: 10, temperature: 0.8, backend: vllm, dtype: bfloat16, batch: 128}
 
 searches:
   baseline: {merge: none, verifier: value}

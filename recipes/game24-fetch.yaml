@@ -1,17 +1,13 @@
 # Fetch's ablation on the Game of 24: merging, variance reduction, and both.
-data:
-  files: {}
-  columns: {}
-  test_size: 362
-  validation_size: 100
-  limit: {test: 120}
-  practice: 96000
+data.limit: {test: 120}
 
 verifiers:
   monte-carlo: &plain {batch_size: 48, optimiser: muon, learning_rate: 2.0e-3, schedule: linear,
                        head_learning_rate: 1.0e-3}
   value: {<<: *plain, td_lambda: 0.5, td_warmup: 300, uncertainty: {components: 10}}
   second: {<<: *plain, td_lambda: 0.5, td_warmup: 300, seed: 1}
+
+rounds: {}
 
 search: {temperature: 0.6, aggregate: best, merge: none, verifier: monte-carlo, embedder: steps}
 
@@ -34,8 +30,8 @@ searches:
   litesearch-steadied: {<<: *litesearch, verifier: [value, second]}
   litesearch-both: {<<: *litesearch, merge: embedding, verifier: [value, second]}
 
-  mcts-simulate: &mcts-simulate {method: mcts-simulate, root_width: 16, width: 4, rollouts: 1, min_rounds: 20, n: 2, rounds: 40,
-    versus: mcts-simulate}
+  mcts-simulate: &mcts-simulate {method: mcts-simulate, root_width: 16, width: 4, rollouts: 1,
+                                 min_rounds: 20, n: 2, rounds: 40, versus: mcts-simulate}
   mcts-simulate-exact: {<<: *mcts-simulate, merge: exact}
   mcts-simulate-merged: {<<: *mcts-simulate, merge: embedding}
   mcts-simulate-steadied: {<<: *mcts-simulate, verifier: [value, second]}

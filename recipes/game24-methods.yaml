@@ -1,4 +1,6 @@
 # Every method on the default recipe's models, at 1,500 sampled tokens a puzzle, and two at 500.
+rounds: {}
+
 search: {temperature: 0.6, budget: 1500, root_width: 40, width: 8, verifier: value, aggregate: best}
 
 searches:

@@ -1,12 +1,6 @@
 # UVM under distribution shift on a CPU. The policy knows every kind of puzzle. One verifier never
 # saw a puzzle with 11, 12 or 13 in it, and the other saw only random tokens (RTN).
-data:
-  files: {}
-  columns: {}
-  test_size: 362
-  validation_size: 100
-  limit: {test: 150}
-  practice: 96000
+data.limit: {test: 150}
 
 verifiers:
   shift: &uvm {batch_size: 48, optimiser: muon, learning_rate: 2.0e-3, head_learning_rate: 1.0e-3,
@@ -15,6 +9,7 @@ verifiers:
 
 pairs: {}
 embedders: {}
+rounds: {}
 
 # As in the paper, identical steps are not merged, and the question gets beam × width samples.
 search: {method: beam, beam: 16, root_width: 64, width: 4, merge: none, temperature: 0.8,

@@ -1,13 +1,7 @@
 # Train on GSM8K, and evaluate on it and on its perturbed copies. Needs a GPU.
 extends: gsm8k
 
-data:
-  files:
-    train: data/raw/gsm8k/train.jsonl
-    test: data/raw/gsm8k/test.jsonl
-    gsm-plus: data/raw/gsm-plus/testmini.jsonl
-  columns: {}
-  validation_size: 500
+data.files.gsm-plus: data/raw/gsm-plus/testmini.jsonl
 
 searches:
   greedy: {method: greedy}

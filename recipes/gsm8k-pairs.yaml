@@ -3,13 +3,7 @@ extends: gsm8k-cpu
 
 task: {name: gsm8k, shots: 1}
 
-data:
-  files:
-    train: data/raw/gsm8k/train.jsonl
-    test: data/raw/gsm8k/test.jsonl
-  columns: {}
-  validation_size: 500
-  limit: {train: 32, validation: 2, test: 24}
+data.limit: {train: 32, validation: 2, test: 24}
 
 rollouts: {samples: 1, validation_samples: 1, sampling: {max_tokens: 8}}  # no verifier needs them
 

@@ -18,7 +18,7 @@ sft: {epochs: 3, checkpoints: 3, batch_size: 16, accumulation: 8, learning_rate:
 rollouts:
   samples: 100
   keep: 17
-  sampling: {top_k: 100, dtype: bfloat16}
+  sampling: {top_k: 100, backend: vllm, dtype: bfloat16}
 
 verifiers:
   value:
@@ -28,7 +28,7 @@ verifiers:
     head_learning_rate: 2.0e-4
     uncertainty: {components: 10}
 
-search: {temperature: 0.8, dtype: bfloat16, batch: 128}
+search: {temperature: 0.8, backend: vllm, dtype: bfloat16, batch: 128}
 
 searches:
   greedy: {method: greedy}

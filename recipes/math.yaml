@@ -18,13 +18,13 @@ sft: {epochs: 2, checkpoints: 1, batch_size: 4, accumulation: 32, learning_rate:
 
 rollouts:
   samples: 50
-  sampling: {top_p: 0.98, dtype: bfloat16}
+  sampling: {top_p: 0.98, backend: vllm, dtype: bfloat16}
 
 verifiers:
   value: {batch_size: 8, accumulation: 64, learning_rate: 2.0e-5, head_learning_rate: 2.0e-4,
           schedule: linear, gradient_checkpointing: true, uncertainty: {components: 10}}
 
-search: {beam: 32, width: 8, top_p: 0.98, dtype: bfloat16, batch: 16}
+search: {beam: 32, width: 8, top_p: 0.98, backend: vllm, dtype: bfloat16, batch: 16}
 
 searches:
   greedy: {method: greedy}

@@ -15,12 +15,12 @@ sft: {epochs: 1, checkpoints: 1, batch_size: 16, accumulation: 8, learning_rate:
 
 rollouts:
   samples: 50
-  sampling: {top_k: 100, dtype: bfloat16}
+  sampling: {top_k: 100, backend: vllm, dtype: bfloat16}
 
 verifiers:
   value: {epochs: 3, batch_size: 16, accumulation: 8, learning_rate: 2.0e-5, score_range: [-1, 1]}
 
-search: {width: 6, top_k: 100, c_init: 0.3, dtype: bfloat16, batch: 128}
+search: {width: 6, top_k: 100, c_init: 0.3, backend: vllm, dtype: bfloat16, batch: 128}
 
 searches:
   greedy: {method: greedy}

@@ -1,11 +1,6 @@
 # Every kind of stage at toy size. It shows that the pipeline runs; its accuracy means nothing.
-data:
-  files: {}
-  columns: {}
-  test_size: 362
-  validation_size: 100
-  limit: {train: 24, validation: 6, test: 8}
-  practice: 600
+data.limit: {train: 24, validation: 6, test: 8}
+data.practice: 600
 
 base:
   config: {model_type: llama, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1,
@@ -36,6 +31,21 @@ pairs:
 embedders:
   steps: {pairs: consistent, steps: 8, learning_rate: 1.0e-3}
 
+iteration:
+  collect: {search: {n: 2, width: 3, simulations: 2}}
+  distil: {}
+  reverify: {steps: 4}
+  evaluate: {cross: true}
+
+rounds:
+  r1: {after: .}
+  r2: {after: rounds/r1, mode: continue}
+
+baselines:
+  rejection: {method: rejection, tokens: 3000}
+  ppo: {method: ppo, tokens: 1500, problems: 4, samples: 4, critic: value, learning_rate: 1.0e-4}
+  grpo: {method: grpo, tokens: 1500, problems: 4, samples: 4, learning_rate: 1.0e-4}
+
 search: {beam: 2, width: 3}
 
 searches:
@@ -45,3 +55,5 @@ searches:
   ensemble: {method: mcts-alpha, verifier: [uvm, process], select: thompson, path_score: min}
 
 recommended: beam
+
+compute: {}

@@ -6,13 +6,13 @@ from branchwise.pipeline import layout
 from branchwise.tasks.store import load_problems
 from branchwise.training.base import copy_pretrained, pretrain
 
-with stage() as params, atomic(layout.BASE) as folder:
+with stage(trains=True) as params, atomic(layout.BASE) as folder:
     settings, stored, curve = params.base, stored_task(), []
     if settings.model:
         copy_pretrained(settings.model, stored["task"], folder)
     else:
         corpus = load_problems(layout.PRACTICE) or load_problems(layout.TRAIN)
-        inputs = layout.PRACTICE, layout.TRAIN, stored, settings.model_dump(), params.seed
+        inputs = layout.PRACTICE, layout.TRAIN, stored, settings, params.seed
         with resumable("base", *inputs) as scratch:
             task, words = stored["task"], stored["word_pattern"]
             curve = pretrain(corpus, task, words, settings, params.seed, folder, scratch)

@@ -6,12 +6,12 @@ from branchwise.pipeline import layout
 from branchwise.progress import notice
 from branchwise.training.embedder import train_embedder
 
-with stage() as params:
+with stage(trains=True) as params:
     name = entry_name()
     settings, seed = params.embedders[name], params.seed
     pairs, start = layout.PAIRS / f"{settings.pairs}.parquet", settings.model or str(layout.BASE)
     with (
-        resumable(f"embedder-{name}", pairs, layout.BASE, settings.model_dump(), seed) as scratch,
+        resumable(f"embedder-{name}", pairs, layout.BASE, settings, seed) as scratch,
         atomic(layout.EMBEDDERS / name) as folder,
     ):
         curve, figures = train_embedder(start, load_table(pairs), settings, seed, folder, scratch)

@@ -1,13 +1,15 @@
-"""Grade every rollout."""
+"""Grade every rollout, or score it with the reward model."""
 
-from branchwise.pipeline.stage import stage
+from branchwise.pipeline.stage import resumable, stage
 from branchwise.files import load_table, write_table
-from branchwise.labelling.outcomes import label_outcomes
+from branchwise.labelling.outcomes import Outcomes
 from branchwise.pipeline import layout
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 
-with stage() as params:
+with stage(sharded=True) as params:
     problems = load_problems(layout.TRAIN) + load_problems(layout.VALIDATION)
-    rows = label_outcomes(load_table(layout.ROLLOUTS), problems, load_task(params.task))
-    write_table(layout.LABELS, rows)
+    outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
+    inputs = layout.ROLLOUTS, layout.PROBLEMS, layout.REWARDS, layout.PLUGINS
+    with resumable("label", *inputs, params.task, params.reward) as scratch:
+        write_table(layout.LABELS, outcomes.labelled(load_table(layout.ROLLOUTS), scratch))

@@ -7,11 +7,11 @@ from branchwise.pipeline import layout
 from branchwise.solver.solver import Solver
 from branchwise.tasks.store import load_problems
 
-with stage() as params:
+with stage(sharded=True) as params:
     name = entry_name()
     settings = params.pairs[name]
     solver = Solver(layout.POLICY, seed=params.seed, **params.solver_arguments(settings.search))
-    inputs = layout.POLICY, layout.VERIFIERS, layout.TRAIN, settings.model_dump(), params.seed
+    inputs = layout.POLICY, layout.VERIFIERS, layout.TRAIN, settings, params.seed
     with resumable(f"pairs-{name}", *inputs) as scratch:
         pairs = mine_pairs(solver, load_problems(layout.TRAIN), settings, scratch)
         write_table(layout.PAIRS / f"{name}.parquet", pairs)

@@ -18,4 +18,4 @@ with stage() as params:
         save_problems(layout.PRACTICE, practice)
     else:
         layout.PRACTICE.write_text("\n")  # DVC warns of an empty file at every stage
-    save_task(describe(params.task), task.word_pattern)
+    save_task(describe(params.task), task)

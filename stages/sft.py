@@ -6,8 +6,8 @@ from branchwise.pipeline import layout
 from branchwise.tasks.store import load_problems
 from branchwise.training.sft import fine_tune
 
-with stage() as params:
-    inputs = layout.BASE, layout.TRAIN, layout.PRACTICE, params.sft.model_dump(), params.seed
+with stage(trains=True) as params:
+    inputs = layout.BASE, layout.TRAIN, layout.PRACTICE, params.sft, params.seed
     with (
         resumable("sft", layout.TASK, *inputs) as scratch,
         atomic(layout.POLICY) as policy,
@@ -18,5 +18,4 @@ with stage() as params:
         curve = fine_tune(
             layout.BASE, problems, practice, task, params.sft, seed, policy, checkpoints, scratch
         )
-        (checkpoints / ".keep").touch()  # DVC warns of an empty folder at every stage
     save_curve("sft", curve)

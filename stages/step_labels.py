@@ -9,11 +9,11 @@ from branchwise.solver.solver import Solver
 from branchwise.tasks.format import Codec
 from branchwise.tasks.store import load_problems
 
-with stage() as params:
+with stage(sharded=True) as params:
     name = entry_name()
     settings = params.step_labels[name]
     solver = Solver(layout.POLICY, seed=params.seed, **settings.sampling)
-    inputs = layout.POLICY, layout.LABELS, layout.PLUGINS, settings.model_dump(), params.seed
+    inputs = layout.POLICY, layout.LABELS, layout.PLUGINS, settings, params.seed
     with resumable(f"step-labels-{name}", *inputs) as scratch:
         if settings.file:
             codec = Codec(solver.task.format, load_tokenizer(layout.POLICY))

@@ -2,17 +2,30 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
 
 
-def run(*command, cwd=None, status=0, bin=Path(sys.executable).parent):
+def activated(bin=BIN, **variables):
     """`bin` comes first on the PATH, as in an activated environment."""
     environment = os.environ | {"PATH": f"{bin}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # a new environment would compile every time
+    return environment | {name: str(value) for name, value in variables.items()}
+
+
+def run(*command, cwd=None, status=0, bin=BIN, **variables):
+    environment = activated(bin, **variables)
     done = subprocess.run(
         [*map(str, command)], cwd=cwd, env=environment, capture_output=True, text=True, check=False
     )
@@ -23,3 +36,51 @@ def run(*command, cwd=None, status=0, bin=Path(sys.executable).parent):
 
 def rows(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def program(*names):
+    """The first of these that is installed. CI installs all, and so may skip nothing."""
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}")
+
+
+@contextmanager
+def running(*command, cwd=None, log=os.devnull, **variables):
+    with Path(log).open("w") as output:
+        process = subprocess.Popen(
+            [*map(str, command)],
+            cwd=cwd,
+            env=activated(**variables),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def until(condition, seconds=120):
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if value := condition():
+                return value
+        time.sleep(0.05)
+    raise AssertionError("it never happened")
+
+
+def get(url):
+    with urllib.request.urlopen(url) as reply:
+        return reply.read().decode()
+
+
+def commit(folder):
+    run("git", "add", "--all", cwd=folder)
+    run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "All", cwd=folder)
+    return run("git", "rev-parse", "HEAD", cwd=folder).stdout.strip()

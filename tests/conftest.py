@@ -1,5 +1,12 @@
+import sys
+
 import pytest
 from hypothesis import settings
+
+from branchwise.cli.main import main
+from branchwise.process import tune_process
+
+tune_process()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -19,3 +26,47 @@ def models(tmp_path_factory):
         return policy, verifier
 
     return folders
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command line in this process, which saves importing torch again."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("branchwise.cli.main.tune_process", lambda: None)
+
+    def cli(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["branchwise", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory):
+    """A policy that has learned to answer 19, and a verifier for it."""
+    import tiny
+
+    from branchwise import Problem
+    from branchwise.tasks.registry import TaskSettings, describe
+    from branchwise.training.settings import SftSettings
+    from branchwise.training.sft import fine_tune
+
+    root = tmp_path_factory.mktemp("taught")
+    base, policy = tiny.make_policy(root / "base", talkative=False), root / "policy"
+    problems = [Problem(question, solutions=("The answer is 19.",)) for question in tiny.QUESTIONS]
+    settings = SftSettings(steps=60, learning_rate=2e-2, precision="float32")
+    fine_tune(
+        base, problems, [], describe(TaskSettings()), settings, 0, policy, None, root / "work"
+    )
+    return policy, tiny.make_verifier(root / "verifier", policy)
+
+
+@pytest.fixture(scope="session", params=[pytest.param("wheel", marks=pytest.mark.slow)])
+def smoke(tmp_path_factory):
+    from installing import installed_smoke, wheel
+
+    return installed_smoke(wheel, tmp_path_factory)

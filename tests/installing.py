@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 
-from commands import ROOT, run
+from commands import ROOT, commit, run
 
 
 def wheel(source):
@@ -14,8 +14,7 @@ def wheel(source):
 
 def git_url(source):
     run("git", "init", cwd=source)
-    run("git", "add", "--all", cwd=source)
-    run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "All", cwd=source)
+    commit(source)
     return f"git+{source.as_uri()}"
 
 
@@ -31,3 +30,14 @@ def install(package, environment, source):
     options += ["--reinstall-package", "branchwise"]
     run("uv", "pip", "install", "--python", environment, *options, package(source))
     shutil.rmtree(source)
+
+
+def installed_smoke(package, tmp_path_factory, *targets):
+    """A workspace of the smoke recipe, run by an installation of its own."""
+    folder, environment = tmp_path_factory.mktemp("smoke"), tmp_path_factory.getbasetemp() / "env"
+    install(package, environment, folder / "source")
+    workspace, bin = folder / "a workspace", environment / "bin"
+    run("branchwise", "init", workspace, "--recipe", "smoke", bin=bin)
+    assert (workspace / "src/branchwise").resolve().is_relative_to(environment)
+    assert "huggingface.co" not in run("dvc", "repro", *targets, cwd=workspace, bin=bin).stderr
+    return workspace

@@ -1,23 +1,26 @@
 """A real HTTP server on loopback, which answers with a function of the test's."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
 def serving(answer):
-    """Yields the URL. `answer(path, body)` returns a status and the bytes to send."""
+    """Yields the URL. `answer(path, body)` returns a status, the bytes to send, and any headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, body = answer(
+            status, body, *headers = answer(
                 self.path, self.rfile.read(int(self.headers["content-length"] or 0))
             )
             self.send_response(status)
             self.send_header("content-type", "application/json")
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body)
+            with suppress(ConnectionError):
+                self.wfile.write(body)
 
         do_POST = do_GET
 

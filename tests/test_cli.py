@@ -9,26 +9,8 @@ from commands import rows, run
 from tiny import QUESTIONS
 
 from branchwise import Solver
-from branchwise.cli.main import main
 
 SMALL = ["--set", "max_tokens=24", "--set", "step_tokens=6", "--set", "beam=2"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """The command line in this process, which saves importing torch again."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("branchwise.cli.main.tune_process", lambda: None)
-
-    def cli(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["branchwise", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
-    return cli
 
 
 @pytest.fixture
@@ -49,7 +31,7 @@ def test_solve_writes_the_documented_rows_in_order_as_the_api_does(cli, models, 
     arguments = ["--policy", policy, "--verifier", verifier, "--seed", 3, *SMALL]
     written = rows(cli("solve", "--input", problems, "--limit", 6, *arguments).out)
     fields = ["id", "question", "solution", "answer", "score", "correct", "status", "candidates"]
-    assert list(written[0]) == [*fields, "tokens"]
+    assert list(written[0]) == [*fields, "tokens", "failure"]
     assert list(written[0]["tokens"]) == ["sampled", "unique", "policy_forward", "verifier_forward"]
     assert [row["question"] for row in written] == QUESTIONS[:6]
     assert all(row["correct"] == (row["answer"] == "1") for row in written)

@@ -3,7 +3,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from branchwise import InputError
-from branchwise.files import Journal, atomic, load_table, read_versioned, write_json
+from branchwise.files import atomic, load_table, read_versioned, write_json
+from branchwise.journal import Journal
 
 
 def test_a_failed_write_leaves_the_earlier_output_whole(tmp_path):

@@ -8,10 +8,15 @@ from tiny import QUESTIONS, make_policy, tokenizer
 
 from branchwise import InputError, Problem, Solver
 from branchwise.labelling.judge import QUESTION, judge_pairs
-from branchwise.labelling.outcomes import label_outcomes
+from branchwise.labelling.outcomes import Outcomes
 from branchwise.labelling.pairs import consistency_label, deltas, mine_pairs, sibling_pairs
 from branchwise.labelling.rollouts import sample_rollouts
-from branchwise.labelling.settings import PairSettings, RolloutSettings, StepLabelSettings
+from branchwise.labelling.settings import (
+    PairSettings,
+    RewardSettings,
+    RolloutSettings,
+    StepLabelSettings,
+)
 from branchwise.labelling.steps import import_step_labels, label_steps
 from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
@@ -43,7 +48,7 @@ def test_only_a_finished_right_answer_is_labelled_one():
         {"question": QUESTIONS[0], "solution": solution, "finished": finished}
         for solution, finished in [("#### 1.0", True), ("#### 2", True), ("#### 1", False)]
     ]
-    rows = label_outcomes(rollouts, PROBLEMS, load_task("custom"))
+    rows = Outcomes(load_task("custom"), RewardSettings(), PROBLEMS).of(rollouts)
     assert [row["label"] for row in rows] == [1, 0, 0]
 
 
@@ -153,7 +158,7 @@ def test_a_remote_judge_is_asked_once_a_pair_even_across_a_failure(tmp_path, mon
 
     with serving(answer) as url:
         settings = PairSettings(route="prompting", judge="any", judge_url=url)
-        with pytest.raises(InputError, match=r"failed \(401\)") as failure:
+        with pytest.raises(OSError, match="status 401") as failure:
             judge_pairs([*replies], settings, tmp_path)
         down = False
         assert judge_pairs([*replies], settings, tmp_path) == [1, 0, None]

@@ -43,6 +43,10 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
         ({"searches": {"beam": {"verifier": "value", "select": "ucb"}}}, "with uncertainty"),
         ({"searches": {"beam; ls": {}}}, "String should match pattern"),
         ({"verifiers": {"value": {"kind": "process"}}}, "process and step_labels go together"),
+        ({"rounds": {"r2": {"after": "rounds/r1"}}}, "unknown earlier round 'rounds/r1'"),
+        ({"rounds": {"beam": {"after": "."}}}, "'beam' names more than one"),
+        ({"task": {"name": "alignment"}}, "reward.model and a task without answers"),
+        ({"iteration": {"distil": {"epochs": 0}}}, "iteration.distil: set epochs or steps"),
         ({"base": {}}, "set either model, or config"),
         ({"task": {"prompt": "Solve it"}}, "prompt must contain {question}"),
     ],
@@ -60,7 +64,9 @@ def imported_by(file):
             yield from filter(lambda path: path.exists(), paths)
 
 
-PLUMBING = r"/(errors|files|progress|settings|pipeline/(layout|stage)|tasks/store)\.py$"
+PLUMBING = (
+    r"/(errors|files|progress|settings|pipeline/(layout|rounds|stage|tracking)|tasks/store)\.py$"
+)
 
 
 @pytest.mark.parametrize(("name", "stage"), read_yaml(ROOT / "dvc.yaml")["stages"].items())

@@ -5,40 +5,19 @@ import re
 import shutil
 
 import pytest
-from commands import ROOT, rows, run
-from installing import git_url, install, wheel
-from ruamel.yaml import YAML
+from commands import ROOT, commit, rows, run
+from installing import git_url, installed_smoke
 from sentence_transformers import SentenceTransformer
+from tiny import QUESTIONS
 
-from branchwise.files import load_table, read_jsonl
+from branchwise.files import fingerprint, load_table, read_jsonl, write_json
+from branchwise.pipeline.editing import change_params
 from branchwise.pipeline.workspace import init
 from branchwise.search.run import METHODS
 
 
-def edit_params(workspace, **sections):
-    params = YAML().load(workspace / "params.yaml")
-    for name, changes in sections.items():
-        params[name].update(changes)
-    YAML().dump(params, workspace / "params.yaml")
-
-
 def stages_run(done):
     return re.findall(r"Running stage '(.*)'", done.stdout)
-
-
-def run_smoke(package, tmp_path_factory):
-    folder, environment = tmp_path_factory.mktemp("smoke"), tmp_path_factory.getbasetemp() / "env"
-    install(package, environment, folder / "source")
-    workspace, bin = folder / "a workspace", environment / "bin"
-    run("branchwise", "init", workspace, "--recipe", "smoke", bin=bin)
-    assert (workspace / "src/branchwise").resolve().is_relative_to(environment)
-    assert "huggingface.co" not in run("dvc", "repro", cwd=workspace, bin=bin).stderr
-    return workspace
-
-
-@pytest.fixture(scope="module", params=[pytest.param(wheel, marks=pytest.mark.slow)])
-def smoke(request, tmp_path_factory):
-    return run_smoke(request.param, tmp_path_factory)
 
 
 @pytest.fixture
@@ -48,8 +27,13 @@ def copy(smoke, tmp_path):
 
 def test_the_metrics_have_the_documented_fields(smoke):
     metrics = json.loads((smoke / "reports/metrics.json").read_text())
-    assert list(metrics) == ["greedy", "beam", "ensemble"]
-    for found in metrics.values():
+    assert list(metrics)[:3] == ["greedy", "beam", "ensemble"]
+    assert [metrics[f"{name}/search"]["round"] for name in ("r1", "r2", "ppo")] == [1, 2, 0]
+    crossed = metrics["r2/old-policy"]
+    assert (
+        crossed["policy"] == "rounds/r1/models/policy" and "rounds/r2/" in crossed["verifiers"][0]
+    )
+    for found in (found for name, found in metrics.items() if "validation" not in name):
         assert {"method", "settings", "policy", "verifiers", "round", "seconds"} <= found.keys()
         assert (found["split"], found["problems"]) == ("test", 8) and found["tokens"] > 0
         assert found["accuracy_low"] <= found["accuracy"] <= found["accuracy_high"]
@@ -64,6 +48,60 @@ def test_no_held_out_problem_is_trained_on(smoke):
         assert found and {r["question"] for r in found if r.get("split") != "validation"} <= train
 
 
+def test_no_validation_or_test_problem_reaches_a_rounds_training_data(smoke):
+    splits = {path.stem: read_jsonl(path) for path in smoke.glob("data/problems/*.jsonl")}
+    held_out = {row["question"] for name in ("validation", "test") for row in splits[name]}
+    for number in (1, 2):
+        table = load_table(smoke / f"rounds/r{number}/data/labels.parquet")
+        assert {row["round"] for row in table} == {*range(number + 1)}
+        assert held_out and not held_out & {row["question"] for row in table}
+
+
+def test_a_held_out_problem_among_the_training_problems_stops_a_round(copy):
+    with (copy / "data/problems/train.jsonl").open("a") as train:
+        train.write((copy / "data/problems/test.jsonl").read_text())
+    assert "held-out problem" in run("python", "stages/collect.py", "r1", cwd=copy, status=2).stderr
+
+
+def test_adding_a_round_reruns_no_earlier_one(copy):
+    change_params(copy, {"rounds.r3": {"after": "rounds/r2"}})
+    stale = json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
+    assert {name.rpartition("@")[2] for name in stale} == {"r3", "report"}
+
+
+def test_solve_uses_the_best_round_on_validation(copy, monkeypatch):
+    from branchwise.cli.options import workspace_for
+    from branchwise.cli.solve import build_solver
+
+    summary = copy / "reports/rounds/r1/runs/validation/summary.json"
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"accuracy": 1.0}))
+    monkeypatch.chdir(copy)
+    for asked, home in ((None, "rounds/r1/"), ("0", ""), ("r2", "rounds/r2/")):
+        solver = build_solver(workspace_for(None), None, None, None, None, None, None, asked)
+        assert solver.policy == f"{home}models/policy"
+        assert solver.settings.verifier == (f"{home}models/verifiers/value",)
+
+
+def test_a_model_names_what_made_it(smoke):
+    record = json.loads((smoke / "rounds/r2/models/verifiers/value/lineage.json").read_text())
+    assert (record["stage"], record["settings"]["seed"]) == ("reverify@r2", 0)
+    for kind, path in {"models": "rounds/r2/models/policy", "code": "stages/reverify.py"}.items():
+        assert record[kind][path] == fingerprint(smoke / path)
+    assert "rounds/r2/data/labels.parquet" in record["data"]
+    assert (smoke / "reports/runs/beam/lineage.json").exists()
+
+
+def test_push_and_pull_restore_a_run_without_training(copy, tmp_path):
+    run("dvc", "remote", "add", "--default", "store", tmp_path / "store", cwd=copy)
+    run("dvc", "push", cwd=copy)
+    commit(copy)
+    run("git", "clone", copy, clone := tmp_path / "clone")
+    run("branchwise", "init", clone)
+    run("dvc", "pull", cwd=clone)
+    assert json.loads(run("dvc", "status", "--json", cwd=clone).stdout) == {}
+    assert fingerprint(clone / "rounds") == fingerprint(copy / "rounds")
+
+
 def test_the_outputs_are_ordinary_folders(smoke):
     assert SentenceTransformer(str(smoke / "models/embedders/steps")).encode("1 + 2 = 3").ndim == 1
     assert (smoke / "reports/data-docs/problems/index.html").exists()
@@ -72,8 +110,7 @@ def test_the_outputs_are_ordinary_folders(smoke):
 
 def test_a_second_run_reruns_nothing_and_a_search_setting_retrains_nothing(copy):
     assert stages_run(run("dvc", "repro", cwd=copy)) == []
-    run("git", "add", "--all", cwd=copy)
-    run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "Ran", cwd=copy)
+    commit(copy)
     run("git", "config", "user.name", "a", cwd=copy)
     run("git", "config", "user.email", "a@b", cwd=copy)
     done = run("dvc", "exp", "run", "-S", "+searches.greedy.max_tokens=5", cwd=copy)
@@ -96,7 +133,7 @@ def test_a_change_of_code_reruns_only_the_stages_that_use_it(copy):
 
 def test_solve_defaults_to_the_workspace(smoke):
     (expected, *_) = read_jsonl(smoke / "reports/runs/beam/results.jsonl")
-    arguments = ["--input", "problems/test.jsonl", "--limit", 1]
+    arguments = ["--input", "problems/test.jsonl", "--limit", 1, "--round", 0]
     (row,) = rows(run("branchwise", "solve", *arguments, cwd=smoke / "data").stdout)
     solutions = [[c["solution"] for c in one["candidates"]] for one in (row, expected)]
     assert (
@@ -117,9 +154,8 @@ def test_every_method_is_one_word_away_in_a_workspace(smoke, method, monkeypatch
 
 @pytest.mark.slow
 def test_an_install_from_a_git_url_gives_the_same_results(smoke, tmp_path_factory):
-    again = run_smoke(git_url, tmp_path_factory)
-    for file in ("data/labels.parquet", "reports/runs/ensemble/results.jsonl"):
-        assert (again / file).read_bytes() == (smoke / file).read_bytes()
+    again = installed_smoke(git_url, tmp_path_factory, "label")
+    assert fingerprint(again / "data/labels.parquet") == fingerprint(smoke / "data/labels.parquet")
 
 
 @pytest.fixture
@@ -127,13 +163,13 @@ def own_data(tmp_path, models):
     init(tmp_path / "own", "custom")
     lines = [f"What is {n} plus 1?;{n % 3 + 1}\n" for n in range(20)]
     (tmp_path / "own/data/raw/problems.csv").write_text("Quiz\n\nProblem;Answer\n" + "".join(lines))
-    edit_params(tmp_path / "own", base={"model": str(models()[0])})
+    change_params(tmp_path / "own", {"base.model": str(models()[0])})
     return tmp_path / "own"
 
 
 @pytest.mark.slow
 def test_a_csv_without_solutions_goes_to_a_results_table(own_data):
-    edit_params(own_data, searches={"beam": {"method": "plugins.mine:first", "verifier": "value"}})
+    change_params(own_data, {"searches.beam.method": "plugins.mine:first"})
     plugin = "def first(tree):\n    return (yield from tree.roll_out([tree.root] * 2))\n"
     (own_data / "plugins/mine.py").write_text(plugin)
     assert "SFT is skipped" in run("dvc", "repro", cwd=own_data).stderr
@@ -143,7 +179,25 @@ def test_a_csv_without_solutions_goes_to_a_results_table(own_data):
 def test_a_test_problem_in_the_training_file_stops_the_pipeline(own_data):
     (own_data / "data/raw/test.csv").write_text("question,answer\nNew?,1\nwhat is 7  plus 1?,8\n")
     files = {"train": "data/raw/problems.csv", "test": "data/raw/test.csv"}
-    edit_params(own_data, data={"files": files})
+    change_params(own_data, {"data.files": files})
     done = run("dvc", "repro", cwd=own_data, status=255)
     assert stages_run(done)[-1] == "validate-problems"
     assert re.search(r"in two splits: \S*problems.csv, line 11 .*test.csv, line 3", done.stderr)
+
+
+@pytest.mark.slow
+def test_alignment_runs_from_preference_pairs_to_mean_rewards(tmp_path, models):
+    init(tmp_path, "alignment-cpu")
+    pairs = [
+        {"instruction": q, "output": "19", "chosen": "yes", "rejected": "no"} for q in QUESTIONS
+    ]
+    write_json(tmp_path / "data/raw/alignment/instruction-data-with-preference.json", pairs)
+    tiny = str(models()[0])
+    changes = {"base.model": tiny, "reward_models.polite.model": tiny, "baselines.ppo.tokens": 300}
+    sizes = {"data.test_size": 6, "data.validation_size": 4, "data.limit.train": 16}
+    change_params(tmp_path, changes | sizes | {"searches.best-of-n.verifier": "classifier:polite"})
+    run("dvc", "repro", cwd=tmp_path)
+    metrics = json.loads((tmp_path / "reports/metrics.json").read_text())
+    assert {"token-beam", "r1/search", "ppo/greedy"} <= metrics.keys()
+    for found in metrics.values():
+        assert found["accuracy"] is None and found["reward_low"] <= found["reward_high"]

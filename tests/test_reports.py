@@ -1,11 +1,15 @@
+from dataclasses import asdict
+
 import pytest
 from scipy.stats import binomtest
 
-from branchwise.files import Journal
+from branchwise.journal import Journal
+from branchwise.reports import tables
 from branchwise.reports.diagnostics import diagnose
-from branchwise.reports.results import collect_metrics, results_table
+from branchwise.reports.results import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.reports.statistics import auroc, paired_interval, wilson_interval
+from branchwise.solver.results import Tokens
 
 
 @pytest.mark.parametrize("right", [0, 3, 20])
@@ -57,13 +61,15 @@ def test_a_run_is_summed_up_over_problems_and_seeds(tmp_path):
                     "correct": answers[0] == "1",
                     "candidates": candidates,
                 }
-                row["tokens"] = {"sampled": 10 * len(answers), "unique": 1}
+                row["tokens"] = asdict(Tokens(10 * len(answers)))
                 journals[seed].add(index, {"row": row, "seconds": 0.5, "siblings": None})
         save_run(tmp_path / name, {"split": "test"}, journals, str.__eq__, with_trees=False)
 
     save("old", {0: ["2", "2"]})
     save("new", {0: ["122", "211"], 1: ["122", "222"]})
-    metrics = collect_metrics(tmp_path, {"old": None, "new": None})
+    metrics = collect_metrics({name: tmp_path / name for name in ("old", "new")}, {})
     expected = {"problems": 2, "accuracy": 0.5, "coverage": 0.75, "precision": 0.25, "tokens": 30}
     assert expected.items() <= metrics["new"].items() and metrics["new"]["seconds"] == 1
-    assert "+50.0 (+0.0 to +100.0) vs old" in results_table(metrics)
+    assert "+50.0 (+0.0 to +100.0) vs old" in tables.results(metrics)[2]
+    assert metrics["new"]["by_seed"] == [0.5, 0.5]
+    assert metrics["new"]["by_difficulty"] == {"easy": 1, "hard": 0}

@@ -1,8 +1,7 @@
-"""Stored outputs: written whole or not at all, versioned, fingerprinted and resumable."""
+"""Stored outputs: written whole or not at all, versioned and fingerprinted."""
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.errors import InputError
+from branchwise.shards import training_rank
 
 Row = dict[str, Any]
 
@@ -20,10 +20,13 @@ TABLE_VERSION = 1
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which becomes `path` only if all goes well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    # The processes of one training all run its stage's code, and only the first one's work stays.
+    draft = path.with_name(f".{path.name}{training_rank() or ''}.draft")
     remove(draft)
     try:
         yield draft
+        if training_rank():
+            return
         if draft.is_dir():
             remove(path)
         draft.replace(path)
@@ -42,9 +45,17 @@ def json_line(row: Mapping[str, Any]) -> str:
     return json.dumps(row, default=str) + "\n"
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as draft:
-        draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -76,64 +87,18 @@ def read_versioned(path: Path, supported: int) -> Row:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON values and of the contents of files and folders, given as Paths."""
+    """A short hash of JSON values, of settings, and of the files and folders given as Paths."""
     digest = hashlib.sha256()
     for part in parts:
         if not isinstance(part, Path):
-            digest.update(json.dumps(part, sort_keys=True).encode())
+            digest.update(json.dumps(part, sort_keys=True, default=dict).encode())
             continue
         for file in sorted(part.rglob("*")) if part.is_dir() else [part]:
-            if file.is_file() and file.suffix != ".pyc":
+            if file.is_file() and file.suffix != ".pyc" and file.name != ".gitignore":
                 digest.update(file.relative_to(part).as_posix().encode())
                 with file.open("rb") as content:
                     digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()[:16]
-
-
-class Journal:
-    """The finished items of a long job, appended as they come, so that the job can resume.
-
-    The first line names the job. A journal that another job left is started afresh, and a last
-    line that a kill cut short is dropped. Only offsets stay in memory.
-    """
-
-    def __init__(self, path: Path, job: str) -> None:
-        self.path = path
-        self._offsets: dict[int, int] = {}
-        header = json_line({"format_version": 1, "job": job}).encode()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            file.seek(0)
-            if file.readline() != header:
-                file.truncate(0)
-                file.write(header)
-                return
-            end = len(header)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                self._offsets[int(line.partition(b" ")[0])] = end
-                end += len(line)
-            file.truncate(end)
-
-    def __contains__(self, index: int) -> bool:
-        return index in self._offsets
-
-    def __len__(self) -> int:
-        return len(self._offsets)
-
-    def add(self, index: int, row: Mapping[str, Any]) -> None:
-        with self.path.open("ab") as file:
-            offset = file.seek(0, os.SEEK_END)
-            file.write(f"{index} {json_line(row)}".encode())
-        self._offsets[index] = offset
-
-    def __iter__(self) -> Iterator[Row]:
-        """The rows in the order of their indices."""
-        with self.path.open("rb") as file:
-            for index in sorted(self._offsets):
-                file.seek(self._offsets[index])
-                yield json.loads(file.readline().partition(b" ")[2])
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -24,7 +24,7 @@ def notice(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield a function to call once an item: a bar on a terminal, occasional lines in a log."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -37,9 +37,9 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
         task = bar.add_task(label, total=total, completed=done)
         logged = time.monotonic()
 
-        def advance() -> None:
+        def advance(count: int = 1) -> None:
             nonlocal logged
-            bar.advance(task)
+            bar.advance(task, count)
             if not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
                 logged = time.monotonic()
                 notice(f"{label} {bar.tasks[0].completed:.0f}/{total}")

@@ -29,8 +29,9 @@ def run_grade(
 def run_check(file: Path, task: str | None, grader: str | None, column: list[str] | None) -> None:
     from branchwise.pipeline.validation import problem_suite, validate
 
-    problems = list(read_problems(file, *_task_and_columns(file, task, grader, column)))
-    validate([problem_suite({"file": problems})])
+    loaded, columns = _task_and_columns(file, task, grader, column)
+    problems = list(read_problems(file, loaded, columns))
+    validate([problem_suite({"file": problems}, loaded.checkable)])
     print(f"{len(problems)} problem{'s' * (len(problems) != 1)}")
 
 

@@ -31,6 +31,12 @@ def workspace_for(task: str | None) -> Workspace | None:
     )
 
 
+def required_workspace() -> Workspace:
+    if found := workspace_for(None):
+        return found
+    raise InputError("this is not a workspace; make one with `branchwise init DIR`")
+
+
 def task_settings(workspace: Workspace | None, task: str | None) -> dict[str, Any]:
     if workspace and task in (None, workspace.params.task.name):
         return workspace.params.task.model_dump(exclude_none=True)

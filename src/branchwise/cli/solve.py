@@ -10,8 +10,11 @@ from branchwise.cli import options
 from branchwise.errors import InputError
 from branchwise.files import write_jsonl
 from branchwise.pipeline import layout
+from branchwise.pipeline.evaluations import best_round
+from branchwise.pipeline.rounds import Home
 from branchwise.progress import notice
 from branchwise.search.run import UNGUIDED
+from branchwise.settings import unknown
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.solver import Solver
@@ -34,6 +37,7 @@ def build_solver(
     method: str | None,
     seed: int | None,
     assigned: list[str] | None,
+    round: str | None = None,
 ) -> Solver:
     given = options.assignments("--set", assigned)
     task_settings = options.task_settings(workspace, task)
@@ -47,15 +51,24 @@ def build_solver(
 
     if workspace:
         defaults = _defaults(workspace, given, own_policy=policy is None)
-        given = workspace.params.solver_arguments(defaults | given, workspace.root)
+        home = _best_home(workspace, round) if policy is None or round else Home()
+        given = workspace.params.solver_arguments(defaults | given, workspace.root, home.verifiers)
         seed = workspace.params.seed if seed is None else seed
         if policy is None:
-            policy = str(workspace.root / layout.POLICY)
+            policy = str(workspace.root / home.policy)
             if not Path(policy).is_dir():
                 raise InputError(f"{policy} is not there yet: run `dvc repro`, or name a --policy")
     if policy is None:
         raise InputError("name a model with --policy, or run this in a workspace for the task")
     return Solver(policy, task=task_settings, seed=seed or 0, **given)
+
+
+def _best_home(workspace: options.Workspace, round: str | None) -> Home:
+    """The models of the round asked for, or else of the best one on validation."""
+    params = workspace.params
+    if round not in (None, "0", *params.rounds):
+        raise InputError(unknown("round", str(round), ["0", *params.rounds]))
+    return params.home(None if round == "0" else round or best_round(params, workspace.root))
 
 
 def _defaults(

@@ -1,16 +1,13 @@
-"""`branchwise init`, `fetch` and `report`."""
+"""`branchwise init` and `fetch`."""
 
-import json
 import shlex
 from pathlib import Path
 
-from branchwise.cli.options import Workspace, workspace_for
-from branchwise.errors import InputError
+from branchwise.cli.options import required_workspace
 from branchwise.pipeline import layout, workspace
 from branchwise.pipeline.fetching import BENCHMARK_FILES, fetch
 from branchwise.pipeline.params import Params
 from branchwise.progress import notice
-from branchwise.reports.results import results_table
 
 
 def run_init(folder: Path, recipe: str | None) -> None:
@@ -26,7 +23,7 @@ def run_init(folder: Path, recipe: str | None) -> None:
 
 
 def run_fetch(source: Path | None) -> None:
-    root, params = _workspace()
+    root, params = required_workspace()
     names = [name for path in params.data.files.values() if (name := _benchmark(path))]
     for name in names:
         notice(f"{layout.RAW / name}: {fetch(name, root / layout.RAW / name, source)}")
@@ -34,19 +31,6 @@ def run_fetch(source: Path | None) -> None:
         notice("data.files names no benchmark file under data/raw, so there is nothing to fetch")
 
 
-def run_report() -> None:
-    metrics = _workspace().root / layout.METRICS
-    if not metrics.is_file():
-        raise InputError(f"{metrics} is not there yet: run `dvc repro`")
-    print(results_table(json.loads(metrics.read_bytes())), end="")
-
-
 def _benchmark(path: str) -> str | None:
     name = Path(path).as_posix().removeprefix(f"{layout.RAW.as_posix()}/")
     return name if name in BENCHMARK_FILES and Path(path).is_relative_to(layout.RAW) else None
-
-
-def _workspace() -> Workspace:
-    if found := workspace_for(None):
-        return found
-    raise InputError("this is not a workspace; make one with `branchwise init DIR`")

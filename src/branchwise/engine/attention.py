@@ -25,9 +25,8 @@ class Layout:
     def __init__(self, paths: np.ndarray, lengths: np.ndarray, pools: list[torch.Tensor]) -> None:
         """`paths` (tokens, longest) has each token's prefix as slots, itself last, then -1."""
         self.pools = pools  # a layer: (slots, 2, heads, head size)
-        self._device = pools[0].device
         count = len(paths)
-        self.written = self._tensor(paths[np.arange(count), lengths - 1]).long()
+        self._written = paths[np.arange(count), lengths - 1].astype(np.int64)
 
         valid = paths >= 0
         fresh = valid.copy()  # not also on the path of the token before
@@ -47,7 +46,7 @@ class Layout:
         # Spare columns point at a written slot: memory never written could hold NaN.
         keys = np.full(shape, paths[0, 0], dtype=np.int64)
         keys[places] = paths[rows, positions]
-        self.keys = self._tensor(keys)
+        self._keys = keys
         self._key_positions = np.zeros(shape, dtype=np.int32)
         self._key_positions[places] = positions
 
@@ -58,21 +57,26 @@ class Layout:
         visible[count:, 0] = True
         self._visible = visible.reshape(shape[0], block, shape[1])
         self._positions = np.pad(lengths - 1, (0, len(visible) - count)).reshape(-1, block)
-        self._masks: dict[int | None, torch.Tensor] = {}
+        self._masks: dict[tuple[int | None, torch.device], torch.Tensor] = {}
+        self._slots: dict[torch.device, tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def mask(self, window: int | None, groups: int) -> torch.Tensor:
+    def slots(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        """The slots that the pass writes (tokens,), and those that it reads (blocks, keys)."""
+        if device not in self._slots:
+            written, read = map(torch.from_numpy, (self._written, self._keys))
+            self._slots[device] = written.to(device), read.to(device)
+        return self._slots[device]
+
+    def mask(self, window: int | None, groups: int, device: torch.device) -> torch.Tensor:
         """(blocks, 1, groups × block, keys), to be added to the attention scores."""
-        if window not in self._masks:
+        if (window, device) not in self._masks:
             visible = self._visible
             if window is not None:
                 distances = self._positions[:, :, None] - self._key_positions[:, None, :]
                 visible = visible & (distances < window)
-            mask = torch.where(self._tensor(visible), 0.0, -torch.inf).to(self.pools[0].dtype)
-            self._masks[window] = mask.repeat(1, groups, 1)[:, None]
-        return self._masks[window]
-
-    def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(self._device)
+            mask = torch.where(torch.from_numpy(visible).to(device), 0.0, -torch.inf)
+            self._masks[window, device] = mask.to(self.pools[0].dtype).repeat(1, groups, 1)[:, None]
+        return self._masks[window, device]
 
 
 def _best_block(fresh: np.ndarray, lengths: np.ndarray) -> int:
@@ -99,23 +103,24 @@ def trie_attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     pool = layout.pools[module.layer_idx]
-    pool[layout.written] = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
+    written, read = layout.slots(pool.device)
+    pool[written] = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
 
     heads, count, size = query.shape[1:]
-    key_heads, (blocks, keys), block = key.shape[1], layout.keys.shape, layout.block
+    key_heads, (blocks, keys), block = key.shape[1], read.shape, layout.block
     groups = heads // key_heads
     # Query heads that share a key head become further rows, so no key is ever repeated.
     query = pad(query[0], (0, 0, 0, blocks * block - count))
     query = query.reshape(key_heads, groups, blocks, block, size).permute(2, 0, 1, 3, 4)
     query = query.reshape(blocks, key_heads, groups * block, size)
-    mask = layout.mask(sliding_window, groups)
+    mask = layout.mask(sliding_window, groups, pool.device)
 
     outputs = []
     most = FETCHED_BYTES.get(pool.device.type, FETCHED_BYTES["cuda"])
     at_once = max(1, most // (keys * pool[0].nbytes))
     for start in range(0, blocks, at_once):
         part = slice(start, start + at_once)
-        fetched = pool.index_select(0, layout.keys[part].flatten())
+        fetched = pool.index_select(0, read[part].flatten())
         key, value = fetched.view(-1, keys, 2, key_heads, size).permute(2, 0, 3, 1, 4)
         outputs.append(
             scaled_dot_product_attention(query[part], key, value, mask[part], scale=scaling)

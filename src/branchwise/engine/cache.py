@@ -23,7 +23,10 @@ KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cos
 MAX_PATH_ENTRIES = 1 << 23  # tokens × longest prefix in one forward pass
 
 
-def why_not_cacheable(config: Any) -> str | None:
+def why_not_cacheable(model: Any) -> str | None:
+    config = model.config
+    if any(weight.is_meta for weight in model.parameters()):
+        return "some of its layers are offloaded"
     if config.model_type not in ARCHITECTURES:
         return f"its architecture, {config.model_type}, is not one of {', '.join(ARCHITECTURES)}"
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
@@ -42,8 +45,14 @@ class CachedRunner(Runner):
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         shapes = [(2, heads, size)] * config.num_hidden_layers + [(config.hidden_size,)]
+        # Under a device map, each layer's keys and values stay beside its weights.
+        layers = {
+            m.layer_idx: m for m in model.modules() if getattr(m, "layer_idx", None) is not None
+        }
+        devices = [next(layers[index].parameters()).device for index in range(len(layers))]
         *self._pools, self._hidden = (
-            torch.empty(0, *shape, dtype=model.dtype, device=self.device) for shape in shapes
+            torch.empty(0, *shape, dtype=model.dtype, device=device)
+            for shape, device in zip(shapes, [*devices, self.device], strict=True)
         )
         self.slot_bytes = int(sum(map(np.prod, shapes))) * model.dtype.itemsize
         self._budget = max(1, budget_bytes // self.slot_bytes)
@@ -104,7 +113,7 @@ class CachedRunner(Runner):
             use_cache=False,
             layout=layout,
         )
-        self._hidden[layout.written] = output.last_hidden_state[0]
+        self._hidden[layout.slots(self.device)[0]] = output.last_hidden_state[0].to(self.device)
         self._pending, self._pending_tokens = [], []
 
     def _make_room(self, cursor: Cursor, cursors: Sequence[Cursor], missing: int) -> None:

@@ -1,24 +1,47 @@
 """An engine from the names of its models."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoConfig, GenerationConfig
 
+from branchwise.engine.backends.local import LocalPolicy
 from branchwise.engine.cache import CachedRunner, why_not_cacheable
 from branchwise.engine.embedder import Embedder
+from branchwise.engine.linear import use_onednn
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.scheduler import Engine
-from branchwise.engine.scorers import Ensemble, PromptedScorer, Scorer, TrainedScorer
-from branchwise.engine.settings import PROMPTED, EngineSettings
+from branchwise.engine.scorers import (
+    ClassifierScorer,
+    Ensemble,
+    PromptedScorer,
+    PublicScorer,
+    Scorer,
+    TrainedScorer,
+)
+from branchwise.engine.settings import CLASSIFIER, PROMPTED, EngineSettings, reward_format
 from branchwise.errors import InputError
 from branchwise.models.cards import policy_identity, vocabulary_fingerprint
-from branchwise.models.loading import load_model, load_tokenizer, pick_device, stop_tokens
+from branchwise.models.loading import (
+    Loading,
+    adapter_chain,
+    context_length,
+    explained,
+    load_model,
+    load_tokenizer,
+    pick_device,
+    stop_tokens,
+    with_adapters,
+)
 from branchwise.progress import notice
 from branchwise.tasks.format import Codec, StepFormat
-from branchwise.verifiers.model import Verifier
+from branchwise.verifiers.model import BACKBONE, Verifier
+from branchwise.verifiers.public import STEP_FORMATS, Classifier
 
 CPU_CACHE_MB = 2048
 CUDA_CACHE_SHARE = 0.6  # of the memory that the weights leave free
@@ -35,29 +58,47 @@ def load_engine(
     device = pick_device(settings.device)
     names = (settings.verifier_devices or settings.device).split(",")
     verifier_devices = itertools.cycle([pick_device(name.strip()) for name in names])
-
-    model = load_model(policy, settings.dtype).to(device)
-    codec = Codec(format, load_tokenizer(policy), stop_tokens(model))
-    trained = {
-        name: Verifier.load(name, settings.dtype).to(next(verifier_devices))
-        for name in dict.fromkeys([*verifiers, outcome])
-        if name and name != PROMPTED
+    judges = [name for name in dict.fromkeys([*verifiers, outcome]) if name and name != PROMPTED]
+    places = dict(zip(judges, verifier_devices, strict=False)) | {policy: device}
+    loadings = {
+        name: Loading(settings.dtype, place, settings.trust_remote_code)
+        for name, place in places.items()
     }
-    for name, verifier in trained.items():
-        _check_fit(name, verifier, policy, codec)
+    if settings.device_map:
+        loadings[policy] = loadings[policy]._replace(device_map=settings.device_map)
 
-    # All weights are loaded before any cache is sized.
-    models = {policy: model} | {name: verifier.backbone for name, verifier in trained.items()}
+    # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
+    elsewhere = None if settings.backend == "torch" else _policy_elsewhere(policy, format, settings)
+    trained = [name for name in judges if not reward_format(name)]
+    models = _load_own(None if elsewhere else policy, trained, loadings)
+    formats = {name: found for name in judges if (found := reward_format(name))}
+    public = {}
+    for name, (form, model) in formats.items():
+        if form != CLASSIFIER:
+            options = [settings.reward_separator] if form == "trl" else []
+            public[name] = STEP_FORMATS[form](model, loadings[name], *options)
+            models[name] = public[name].model
     budgets = {name: _budget(one.device, models, settings) for name, one in models.items()}
     runners = {name: _runner(name, one, budgets[name], settings) for name, one in models.items()}
-    scorers: dict[str, Scorer] = {
-        name: TrainedScorer(verifier, runners[name]) for name, verifier in trained.items()
-    }
-    if PROMPTED in [*verifiers, outcome]:
-        scorers[PROMPTED] = PromptedScorer(runners[policy], codec)
+    actor = elsewhere or LocalPolicy(
+        runners[policy], _codec(policy, format, models[policy].generation_config, settings)
+    )
+
+    def scorer(name: str) -> Scorer:
+        if name == PROMPTED:
+            return PromptedScorer(actor)
+        if name in public:
+            return PublicScorer(public[name], runners[name], actor.codec)
+        if name in formats:
+            return ClassifierScorer(Classifier(formats[name][1], loadings[name]), actor.codec)
+        verifier = Verifier.load(name, models[name])
+        _check_fit(name, verifier, policy, actor.codec)
+        return TrainedScorer(verifier, runners[name])
+
+    scorers = {name: scorer(name) for name in dict.fromkeys([*verifiers, outcome]) if name}
     members = [scorers[name] for name in verifiers]
     engine = Engine(
-        Policy(runners[policy], codec),
+        actor,
         Ensemble(members) if len(members) > 1 else next(iter(members), None),
         scorers[outcome] if outcome else None,
         Embedder(embedder, device) if embedder else None,
@@ -65,6 +106,51 @@ def load_engine(
     if len({scorer.score_range for scorer in engine.scorers}) > 1:
         raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
     return engine
+
+
+def _load_own(
+    policy: str | None, verifiers: Sequence[str], loadings: dict[str, Loading]
+) -> dict[str, Any]:
+    """The policy and the verifiers' backbones. Adapters on one base share its weights."""
+    folders: dict[str, str | Path] = {policy: policy} if policy else {}
+    folders |= {name: Path(name, BACKBONE) for name in verifiers}
+    chains = {name: adapter_chain(folder) for name, folder in folders.items()}
+    roots = {name: (Path(chain[0]).resolve(), loadings[name]) for name, chain in chains.items()}
+    users = Counter(roots.values())
+    bases, models = {}, {}
+    for name, (base, *adapters) in chains.items():
+        if users[roots[name]] == 1:
+            models[name] = load_model(folders[name], loadings[name], with_lm_head=name == policy)
+            continue
+        if roots[name] not in bases:
+            bases[roots[name]] = load_model(base, loadings[name])
+        models[name] = with_adapters(bases[roots[name]], adapters, with_lm_head=name == policy)
+    return models
+
+
+def _policy_elsewhere(name: str, format: StepFormat, settings: EngineSettings) -> Policy:
+    """Only the model's tokenizer and configuration are loaded here."""
+    base = adapter_chain(name)[0]
+    with explained(base):
+        config = AutoConfig.from_pretrained(base, trust_remote_code=settings.trust_remote_code)
+    try:
+        generation = GenerationConfig.from_pretrained(base)
+    except OSError:  # the file is optional
+        generation = GenerationConfig.from_model_config(config)
+    codec = _codec(name, format, generation, settings)
+    if settings.backend == "vllm":
+        from branchwise.engine.backends.vllm import VllmPolicy
+
+        return VllmPolicy(name, codec, context_length(config), settings)
+    from branchwise.engine.backends.remote import RemotePolicy
+
+    return RemotePolicy(name, codec, context_length(config), settings)
+
+
+def _codec(policy: str, format: StepFormat, generation: Any, settings: EngineSettings) -> Codec:
+    return Codec(
+        format, load_tokenizer(policy, settings.trust_remote_code), stop_tokens(generation)
+    )
 
 
 def _check_fit(name: str, verifier: Verifier, policy: str, codec: Codec) -> None:
@@ -93,7 +179,8 @@ def _budget(device: torch.device, models: dict[str, Any], settings: EngineSettin
 def _runner(name: str, model: Any, budget: int, settings: EngineSettings) -> Runner:
     if not settings.cache:
         return Runner(model)
-    if reason := why_not_cacheable(model.config):
+    if reason := why_not_cacheable(model):
         notice(f"warning: {name} runs on the plain path, without the prefix cache: {reason}")
         return Runner(model)
+    use_onednn(model)
     return CachedRunner(model, budget)

@@ -2,14 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import torch
 
 from branchwise.engine.embedder import Embedder
-from branchwise.engine.policy import Policy
+from branchwise.engine.policy import Order, Policy
 from branchwise.engine.scorers import Scorer
 from branchwise.engine.trie import Meter
 from branchwise.errors import InputError
@@ -40,38 +40,53 @@ class Engine:
         self.outcome = outcome or verifier  # scores finished paths
         self.embedder = embedder
         self.scorers = [*dict.fromkeys(filter(None, [verifier, outcome]))]
-        self.runners = [policy.runner, *(runner for s in self.scorers for runner in s.runners)]
-        self.context = min([policy.runner.context, *(scorer.context for scorer in self.scorers)])
-        self._active: dict[Job[Any], None] = {}  # an ordered set, oldest first
+        self.runners = [*policy.runners, *(runner for s in self.scorers for runner in s.runners)]
+        self.context = min([policy.context, *(scorer.context for scorer in self.scorers)])
+        self.active: dict[Job[Any], None] = {}  # an ordered set, oldest first
+        self._replies: list[tuple[Job[Any], Any]] = []  # for the jobs that can go on
         for runner in self.runners:
             runner.live = self._live
 
     def run(self, jobs: Iterable[Job[T]], batch: int) -> Iterator[tuple[Job[T], T]]:
         """Each job with its result, as it ends. At most `batch` jobs are in flight."""
-        if self._active:
+        if self.active:
             raise RuntimeError("this engine is in the middle of another run")
         jobs = iter(jobs)
-        replies: list[tuple[Job[T], Any]] = []
         try:
             while True:
-                for job in itertools.islice(jobs, batch - len(self._active)):
-                    self._active[job] = None
-                    replies.append((job, None))
-                if not self._active:
+                for job in itertools.islice(jobs, batch - len(self.active)):
+                    self.admit(job)
+                if not self.active:
                     return
-                asked, ended = self._resume(replies)
-                yield from ended
-                with torch.inference_mode():
-                    replies = self._answer(asked)
-                    # Decode only when no job is about to add rows, which keeps batches full.
-                    while not (replies or ended) and self.policy.busy:
-                        replies = self.policy.step()
+                yield from self.advance()
         finally:
-            if self._active:  # interrupted, perhaps between claiming slots and filling them
-                self._active.clear()
-                self.policy.cancel()
-                for runner in self.runners:
-                    runner.clear()
+            if self.active:
+                self.reset()
+
+    def admit(self, job: Job[Any]) -> None:
+        self.active[job] = None
+        self._replies.append((job, None))
+
+    def advance(self) -> list[tuple[Job[Any], Any]]:
+        """A little work for the active jobs. Returns those that end, with their results."""
+        asked, ended = self._resume(self._replies)
+        with torch.inference_mode():
+            self._replies = self._answer(asked)
+            # Decode only when no job is about to add rows, which keeps batches full.
+            if not (self._replies or ended) and self.policy.busy:
+                self._replies = self.policy.step()
+        return ended
+
+    def drop(self, jobs: Collection[Job[Any]]) -> None:
+        self.policy.cancel(jobs)
+        self._replies = [reply for reply in self._replies if reply[0] not in jobs]
+        self.active = {job: None for job in self.active if job not in jobs}
+
+    def reset(self) -> None:
+        """After an interruption, perhaps between claiming slots and filling them."""
+        self.drop(self.active)
+        for runner in self.runners:
+            runner.clear()
 
     def _resume(
         self, replies: list[tuple[Job[T], Any]]
@@ -81,7 +96,7 @@ class Engine:
             try:
                 asked.append((job, job.search.send(reply)))
             except StopIteration as stop:
-                del self._active[job]
+                del self.active[job]
                 ended.append((job, stop.value))
         return asked, ended
 
@@ -90,7 +105,7 @@ class Engine:
         items: dict[type, list[tuple[Job[T], list[Any]]]] = defaultdict(list)
         for job, request in asked:
             if isinstance(request, Sample) and request.draws:
-                self.policy.submit(job, request, job.policy_meter)
+                self.policy.submit(Order(job, request, job.policy_meter))
             else:
                 items[type(request)].append((job, _items(job, request)))
         handlers: dict[type, Callable[[list[Any]], list[Any]]] = {
@@ -123,7 +138,7 @@ class Engine:
 
     def _live(self) -> Iterator[Sequence[int]]:
         yield from self.policy.in_flight()
-        for job in self._active:
+        for job in self.active:
             yield from job.live()
 
 

@@ -1,6 +1,7 @@
-"""Verifiers as the engine sees them: trained, prompted, or several together."""
+"""Verifiers as the engine sees them: trained, public, prompted, or several together."""
 
 import math
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -8,12 +9,15 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
+from branchwise.engine.settings import PROMPTED_TOP_TOKENS
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
 from branchwise.search.node import Node, Value
 from branchwise.tasks.format import Codec
 from branchwise.verifiers.model import Verifier
+from branchwise.verifiers.public import Classifier, StepModel
 
 Wanted = Sequence[tuple[Node, Meter]]
 
@@ -42,6 +46,46 @@ class TrainedScorer:
         return [*map(Value, mean.tolist(), spreads)]
 
 
+class PublicScorer:
+    """Someone else's process reward model. It reads text, so it may have its own tokenizer."""
+
+    score_range, components, context = (0.0, 1.0), 0, sys.maxsize
+
+    def __init__(self, model: StepModel, runner: Runner, codec: Codec) -> None:
+        self.runners = [runner]
+        self._model, self._codec = model, codec
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        runner, cursors = self.runners[0], []
+        for node, meter in wanted:
+            question, solution = _texts(node, self._codec)
+            steps = [step.strip() for step in self._codec.format.split(solution)]
+            cursors.append(Cursor(self._model.encode(question, steps)[-runner.context :], meter))
+        chances = self._model.log_odds(runner.hidden(cursors)[:, 0]).sigmoid()
+        return [*map(Value, chances.tolist())]
+
+
+class ClassifierScorer:
+    score_range, components, context = (0.0, 1.0), 0, sys.maxsize
+
+    def __init__(self, classifier: Classifier, codec: Codec) -> None:
+        self.runners: list[Runner] = []
+        self._classifier, self._codec = classifier, codec
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        inputs = [self._classifier.encode(*_texts(node, self._codec)) for node, _ in wanted]
+        for (_, meter), one in zip(wanted, inputs, strict=True):
+            meter.tokens += len(one["input_ids"])
+        chances = torch.tensor(self._classifier.rewards(inputs), dtype=torch.float64).sigmoid()
+        return [*map(Value, chances.tolist())]
+
+
+def _texts(node: Node, codec: Codec) -> tuple[str, str]:
+    """The question, and the solution so far."""
+    prompt = node.path()[0].step
+    return prompt.text, codec.text((*node.tokens()[len(prompt.tokens) :],)).strip()
+
+
 class PromptedScorer:
     """The policy judges its own path: TS-LLM's self-evaluation baseline.
 
@@ -51,13 +95,13 @@ class PromptedScorer:
     QUESTION = "\n\nIs the reasoning above correct so far? Answer yes or no.\nAnswer:"
     ROWS_AT_ONCE = 256
 
-    def __init__(self, runner: Runner, codec: Codec) -> None:
-        self.runners = [runner]
+    def __init__(self, policy: Policy) -> None:
+        self.runners = list(policy.runners)
         self.score_range = (0.0, 1.0)
         self.components = 0
-        self._codec = codec
-        (self._question,) = codec.steps([self.QUESTION], finished=False)
-        self.context = runner.context - len(self._question)
+        self._policy, self._codec = policy, policy.codec
+        (self._question,) = self._codec.steps([self.QUESTION], finished=False)
+        self.context = policy.context - len(self._question)
         self._yes, self._no = self._spellings("yes"), self._spellings("no")
         if not (self._yes and self._no):
             raise InputError("the prompted verifier needs a policy that can say 'yes' and 'no'")
@@ -75,10 +119,21 @@ class PromptedScorer:
         for start in range(0, len(wanted), self.ROWS_AT_ONCE):
             batch = wanted[start : start + self.ROWS_AT_ONCE]
             cursors = [Cursor(self._asked(node), meter) for node, meter in batch]
-            logits = self.runners[0].logits(cursors)[:, 0]
+            logits = self._logits(cursors)
             odds = logits[:, self._yes].logsumexp(dim=-1) - logits[:, self._no].logsumexp(dim=-1)
             chances += odds.sigmoid().tolist()
         return [Value(chance) for chance in chances]
+
+    def _logits(self, cursors: list[Cursor]) -> torch.Tensor:
+        if self.runners:
+            return self.runners[0].logits(cursors)[:, 0]
+        # Other back ends give only the top tokens. The rest count as the least of those.
+        logits = torch.empty(len(cursors), max(self._yes + self._no) + 1)
+        tops = self._policy.likeliest(cursors, PROMPTED_TOP_TOKENS)
+        for row, picks in zip(logits, tops, strict=True):
+            known, spellings = dict(picks), self._yes + self._no
+            row[spellings] = torch.tensor([known.get(token, picks[-1][1]) for token in spellings])
+        return logits
 
     def _asked(self, node: Node) -> list[int]:
         tokens = node.tokens()
@@ -96,7 +151,7 @@ class Ensemble:
         self.score_range = members[0].score_range
         self.components = len(members) + sum(member.components for member in members)
         self.context = min(member.context for member in members)
-        self._side_by_side = len({runner.device for runner in self.runners}) == len(members)
+        self._side_by_side = len({runner.device for runner in self.runners}) == len(members) > 1
 
     def score(self, wanted: Wanted) -> list[Value]:
         if self._side_by_side:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from branchwise.files import Journal, Row
+from branchwise.files import Row
+from branchwise.journal import Journal
 from branchwise.progress import progress
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
@@ -20,8 +21,8 @@ def journalled(
 ) -> Journal:
     """`scratch` is named for the stage's inputs, and `label` tells its journals apart."""
     journal = Journal(scratch / label.replace(" ", "-"), scratch.name)
-    todo = [index for index in range(len(problems)) if index not in journal]
-    with progress(label, len(problems), len(journal)) as advance:
+    todo = journal.todo(len(problems))
+    with progress(label, len(journal) + len(todo), len(journal)) as advance:
         for done in solver.run((problems[index] for index in todo), work) if todo else ():
             journal.add(todo[done.index], done.output)
             advance()

@@ -1,13 +1,13 @@
 """A language model's verdict on whether two steps say the same (Fetch's prompting route)."""
 
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from branchwise.errors import InputError
-from branchwise.files import Journal, Row
+from branchwise.engine.settings import EngineSettings
+from branchwise.files import Row
+from branchwise.journal import Journal
 from branchwise.labelling.journalling import journalled
 from branchwise.labelling.settings import PairSettings
 from branchwise.progress import progress
@@ -51,35 +51,28 @@ def _ask_engine(questions: Sequence[str], model: str, scratch: Path) -> Journal:
 
 
 def _ask_server(questions: Sequence[str], model: str, url: str, scratch: Path) -> Journal:
-    try:
-        import openai
-    except ImportError:
-        raise InputError("judge_url needs the `remote` extra of branchwise") from None
-    key = os.environ.get("OPENAI_API_KEY", "none")
-    client = openai.OpenAI(base_url=url, api_key=key, timeout=120)
+    from branchwise.engine.backends.servers import Servers
+
+    settings = {"backend": "remote", "urls": url, "served_as": model, "retries": 2}
+    servers = Servers(model, EngineSettings.parse(settings, "judge_url"))
 
     def ask(index: int) -> float | None:
-        reply = client.chat.completions.create(
-            model=model,
-            messages=[{"role": "user", "content": questions[index]}],
-            temperature=0,
-            max_tokens=8,
+        turns = [{"role": "user", "content": questions[index]}]
+        reply = servers.call(
+            lambda client: client.chat.completions.create(
+                model=model, messages=turns, temperature=0, max_tokens=8
+            )
         )
         verdict = re.match(r"\W*(yes|no)\b", (reply.choices[0].message.content or "").lower())
         return float(verdict[1] == "yes") if verdict else None
 
     journal = Journal(scratch / "judging", scratch.name)
-    todo = [index for index in range(len(questions)) if index not in journal]
+    todo = journal.todo(len(questions))
     with (
         progress("judging", len(questions), len(journal)) as advance,
         ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads,
     ):
-        try:
-            for index, label in zip(todo, threads.map(ask, todo), strict=True):
-                journal.add(index, {"label": label})
-                advance()
-        except openai.APIError as error:
-            # Not the server's own words, which may quote the key.
-            status = getattr(error, "status_code", "no connection")
-            raise InputError(f"the judge at {url} failed ({status}); rerun to resume") from None
+        for index, label in zip(todo, threads.map(ask, todo), strict=True):
+            journal.add(index, {"label": label})
+            advance()
     return journal

@@ -1,12 +1,12 @@
 """Sampling solutions from several checkpoints, without duplicates (TS-LLM, appendix D.2)."""
 
-import itertools
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from branchwise.files import Row
+from branchwise.journal import Journal
 from branchwise.labelling.journalling import journalled
 from branchwise.labelling.settings import RolloutSettings
 from branchwise.search.node import Node
@@ -33,13 +33,22 @@ def sample_rollouts(
         solver = Solver(policy, method="sample", n=samples, seed=own_seed, **settings.sampling)
         label = f"{split} rollouts {number + 1} of {len(policies)}"
         journals.append(journalled(solver, problems, partial(_sample, solver), scratch, label))
+    return _distinct(problems, journals, split, settings.keep, seed)
 
+
+def _distinct(
+    problems: Sequence[Problem],
+    journals: Sequence[Journal],
+    split: str,
+    keep: int | None,
+    seed: int,
+) -> Iterator[Row]:
     rng = random.Random(seed)
     for problem, *by_checkpoint in zip(problems, *journals, strict=True):
         seen: set[tuple[int, ...]] = set()
         for number, entry in enumerate(by_checkpoint, 1):
             new = [rollout for rollout in entry["rollouts"] if (*rollout["tokens"],) not in seen]
-            for rollout in rng.sample(new, min(settings.keep or len(new), len(new))):
+            for rollout in rng.sample(new, min(keep or len(new), len(new))):
                 seen.add((*rollout["tokens"],))
                 about = {"id": problem.id, "question": problem.question, "split": split}
                 yield about | {"checkpoint": number} | rollout
@@ -47,14 +56,14 @@ def sample_rollouts(
 
 def _sample(solver: Solver, problem: Problem, tree: Tree) -> Search[Row]:
     distinct = {leaf.state: leaf for leaf in (yield from solver.search(tree))}
-    return {"rollouts": [_row(solver, leaf) for leaf in distinct.values()]}
+    return {"rollouts": [rollout_row(solver, leaf) for leaf in distinct.values()]}
 
 
-def _row(solver: Solver, leaf: Node) -> Row:
-    steps = [node.step.tokens for node in leaf.path()[1:]]
+def rollout_row(solver: Solver, leaf: Node) -> Row:
+    path = leaf.path()[1:]
     return {
         "solution": solver.text(leaf),
         "finished": leaf.finished,
-        "tokens": [token for step in steps for token in step],
-        "step_ends": list(itertools.accumulate(map(len, steps))),
+        "tokens": [token for node in path for token in node.step.tokens],
+        "step_ends": [node.length for node in path if node.step.closed or node is leaf],
     }

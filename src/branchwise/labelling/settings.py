@@ -7,6 +7,27 @@ from pydantic import Field, PositiveInt, model_validator
 from branchwise.settings import Settings
 
 
+class RewardSettings(Settings):
+    """For a task whose answers cannot be checked."""
+
+    model: str | None = None  # an entry of `reward_models`, or any sequence classifier
+    range: tuple[float, float] = (-5.0, 5.0)  # the rewards that become the labels 0 and 1
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    trust_remote_code: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range[0] >= self.range[1]:
+            raise ValueError("range goes from low to high")
+        return self
+
+
+class CollectSettings(Settings):
+    search: dict[str, Any] = {}
+    problems: PositiveInt | None = None  # most training problems searched, drawn anew each round
+    paths: Literal["returned", "finished"] = "finished"  # the method's own, or all in its tree
+
+
 class RolloutSettings(Settings):
     samples: PositiveInt = 16  # a problem and checkpoint
     keep: PositiveInt | None = None  # most distinct ones of those

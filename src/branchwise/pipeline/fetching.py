@@ -75,6 +75,12 @@ BENCHMARK_FILES = {
         "tsllm/envs/game24/train_data/test_dedup.jsonl",
         "c08d0d7e2f2b925c57c44f4f4865b81c",
     ),
+    "alignment/instruction-data-with-preference.json": Upstream(
+        "rasbt/LLMs-from-scratch",
+        "28c65cdfbc33",
+        "ch07/04_preference-tuning-with-dpo/instruction-data-with-preference.json",
+        "305315abf14f65fa42c01a0877572f83",
+    ),
     "prontoqa/train.jsonl": Upstream(
         "waterhorse1/LLM_Tree_Search",
         "5d48fdf31d1f",

@@ -2,23 +2,32 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 from ruamel.yaml import YAML, YAMLError
 
-from branchwise.engine.settings import PROMPTED
+from branchwise.engine.settings import CLASSIFIER, PROMPTED, EngineSettings
 from branchwise.errors import InputError
-from branchwise.labelling.settings import PairSettings, RolloutSettings, StepLabelSettings
+from branchwise.labelling.settings import (
+    PairSettings,
+    RewardSettings,
+    RolloutSettings,
+    StepLabelSettings,
+)
 from branchwise.pipeline import layout
+from branchwise.pipeline.operating import Compute, FlowSettings, GateSettings, TrackingSettings
+from branchwise.pipeline.rounds import Home, IterationSettings, Round, overridden
 from branchwise.settings import Pattern, Settings, unknown
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import TaskSettings, load_task
 from branchwise.tasks.splits import DataSettings, Name
 from branchwise.training.settings import (
+    BaselineSettings,
     BaseSettings,
     EmbedderSettings,
     HeadSettings,
+    RewardModelSettings,
     SftSettings,
     VerifierSettings,
 )
@@ -35,6 +44,8 @@ class SearchRun(SolverSettings):
 
 
 class Params(Settings):
+    ENGINE_KEYS: ClassVar = set(EngineSettings.model_fields)
+
     seed: int = Field(0, ge=0)
     task: TaskSettings = TaskSettings()
     data: DataSettings = DataSettings()
@@ -46,9 +57,18 @@ class Params(Settings):
     heads: dict[Name, HeadSettings] = {}
     pairs: dict[Name, PairSettings] = {}
     embedders: dict[Name, EmbedderSettings] = {}
+    reward: RewardSettings = RewardSettings()
+    reward_models: dict[Name, RewardModelSettings] = {}
+    iteration: IterationSettings = IterationSettings()
+    rounds: dict[Name, Round] = {}
+    baselines: dict[Name, BaselineSettings] = {}
     search: dict[str, Any] = {}  # shared by all searches
     searches: dict[Name, dict[str, Any]] = Field(min_length=1)
     recommended: str  # the entry of `searches` that `solve` uses
+    compute: Compute = Compute()
+    flows: FlowSettings = FlowSettings()
+    gate: GateSettings = GateSettings()
+    tracking: TrackingSettings = TrackingSettings()
 
     @classmethod
     def load(cls, path: Path = layout.PARAMS) -> Self:
@@ -57,20 +77,45 @@ class Params(Settings):
     def run(self, name: str) -> SearchRun:
         return SearchRun.parse({**self.search, **self.searches[name]}, f"searches.{name}")
 
-    def solver_arguments(self, settings: Mapping[str, Any], root: Path = Path()) -> dict[str, Any]:
+    def home(self, round: str | None) -> Home:
+        return Home(layout.ROUNDS / round) if round else Home()
+
+    def lineage(self, round: str | None) -> list[str]:
+        """The rounds that lead to this one, and itself."""
+        return [*self.lineage(Path(self.rounds[round].after).name), round] if round else []
+
+    def round_number(self, round: str | None) -> int:
+        return len(self.lineage(round))
+
+    @property
+    def collecting_search(self) -> dict[str, Any]:
+        """By default TS-LLM's: several games of MCTS-α, which makes them differ by root noise."""
+        given = self.iteration.collect.search
+        games = {"n": 4} if given.get("method", "mcts-alpha") == "mcts-alpha" else {}
+        return {"method": "mcts-alpha", "verifier": [*self.verifiers][:1]} | games | given
+
+    def reward_in(self, root: Path = Path()) -> RewardSettings:
+        """With the name of an entry of `reward_models` turned into its folder."""
+        if (name := self.reward.model) not in self.reward_models:
+            return self.reward
+        return self.reward.model_copy(update={"model": str(root / layout.REWARDS / str(name))})
+
+    def solver_arguments(
+        self, settings: Mapping[str, Any], root: Path = Path(), verifiers: Path = layout.VERIFIERS
+    ) -> dict[str, Any]:
         """Keyword arguments of Solver, with this workspace's model names turned into folders."""
         parsed = SearchRun.parse(settings)
         values = parsed.model_dump(include=set(SolverSettings.model_fields), exclude_unset=True)
 
-        def folder(name: str, home: Path) -> str:
-            ours = name in (self.embedders if home == layout.EMBEDDERS else self._components)
-            return str(root / home / name) if ours else name
-
-        values["verifier"] = [folder(name, layout.VERIFIERS) for name in parsed.verifier]
-        if parsed.outcome_verifier:
-            values["outcome_verifier"] = folder(parsed.outcome_verifier, layout.VERIFIERS)
-        if parsed.embedder:
-            values["embedder"] = folder(parsed.embedder, layout.EMBEDDERS)
+        folders = {name: str(root / verifiers / name) for name in self._components} | {
+            f"{CLASSIFIER}:{name}": f"{CLASSIFIER}:{root / layout.REWARDS / name}"
+            for name in self.reward_models
+        }
+        values["verifier"] = [folders.get(name, name) for name in parsed.verifier]
+        if parsed.outcome_verifier in folders:
+            values["outcome_verifier"] = folders[parsed.outcome_verifier]
+        if parsed.embedder in self.embedders:
+            values["embedder"] = str(root / layout.EMBEDDERS / str(parsed.embedder))
         return values
 
     @property
@@ -81,7 +126,9 @@ class Params(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        load_task(self.task)
+        if load_task(self.task).checkable == bool(self.reward.model):
+            raise ValueError("reward.model and a task without answers (alignment) go together")
+        self._check_iteration()
         _refer("recommended", "search", self.recommended, self.searches)
         if both := self.verifiers.keys() & (self.heads.keys() | {PROMPTED}):
             raise ValueError(f"verifiers.{min(both)}: that name is taken")
@@ -92,9 +139,9 @@ class Params(Settings):
         for name, embedder in self.embedders.items():
             _refer(f"embedders.{name}", "pairs entry", embedder.pairs, self.pairs)
 
-        samplers = {"rollouts": self.rollouts} | {
-            f"step_labels.{name}": entry for name, entry in self.step_labels.items()
-        }
+        samplers: dict[str, Any] = {"rollouts": self.rollouts}
+        samplers |= {f"step_labels.{name}": entry for name, entry in self.step_labels.items()}
+        samplers |= {f"baselines.{name}": entry for name, entry in self.baselines.items()}
         for key, sampler in samplers.items():
             SolverSettings.parse(sampler.sampling, f"{key}.sampling")
             if fixed := sampler.sampling.keys() & {"method", "n", "verifier"}:
@@ -109,6 +156,35 @@ class Params(Settings):
             _refer(f"searches.{name}.versus", "search", run.versus, self.searches)
             self._check_solver(f"searches.{name}", run)
         return self
+
+    def _check_iteration(self) -> None:
+        names = [*self.searches, *self.rounds, *self.baselines]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"'{twice[0]}' names more than one search, round or baseline")
+        earlier = ["."]
+        for name, entry in self.rounds.items():
+            _refer(f"rounds.{name}.after", "earlier round", entry.after, earlier)
+            earlier.append(self.home(name).root.as_posix())
+        for name, baseline in self.baselines.items():
+            _refer(f"baselines.{name}.critic", "verifier", baseline.critic, self._components)
+            if (
+                baseline.method != "rejection"
+                and baseline.sampling.get("backend", "torch") != "torch"
+            ):
+                raise ValueError(
+                    f"baselines.{name}: {baseline.method} samples on the torch back end"
+                )
+        distilling = overridden(self.sft, self.iteration.distil)
+        distils = self.rounds or any(one.method == "rejection" for one in self.baselines.values())
+        if distils and not (distilling.epochs or distilling.steps):
+            raise ValueError("iteration.distil: set epochs or steps, as sft has none")
+        if self.rounds:
+            key = "iteration.collect.search"
+            self._check_solver(key, search := SolverSettings.parse(self.collecting_search, key))
+            if search.backend == "remote":
+                raise ValueError(f"{key}: a server would not have each round's new policy")
+            for verifier in self.verifiers.values():
+                overridden(verifier, self.iteration.reverify)
 
     def _check_solver(self, key: str, settings: SolverSettings) -> None:
         for verifier in settings.trained_verifiers:

@@ -58,7 +58,7 @@ _NOT_EMPTY = Rule("has no rows", "ExpectTableRowCountToBeBetween", {"min_value":
 _ONLY_TRAINING = _absent("leak", "trains on a held-out problem")
 
 
-def problem_suite(splits: Mapping[str, Located]) -> Suite:
+def problem_suite(splits: Mapping[str, Located], checkable: bool = True) -> Suite:
     """Evaluation sets may overlap each other, but not what models are trained or tuned on."""
     rows = []
     first_seen: dict[str, tuple[str, str]] = {}
@@ -83,7 +83,7 @@ def problem_suite(splits: Mapping[str, Located]) -> Suite:
             _NOT_EMPTY,
             _has_columns("question", "gold"),
             _present("question", "the question is empty"),
-            _present("gold", "no answer"),
+            *[_present("gold", "no answer")] * checkable,
             _absent("leak", "a problem is in two splits"),
             # Public benchmarks have a few of these, and they only weigh a problem twice.
             _unique("copy", "a question is repeated", fatal=False),

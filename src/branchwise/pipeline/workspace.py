@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 import branchwise
 from branchwise.errors import InputError
 from branchwise.pipeline import layout
+from branchwise.pipeline.editing import set_key, write_params
 from branchwise.pipeline.params import Params, read_yaml
 from branchwise.settings import unknown
 
@@ -21,11 +20,16 @@ TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.
 # dvc.yaml depends on library code through this path, so an upgrade reruns what it affects.
 CODE_LINK = Path("src/branchwise")
 DEFAULT_RECIPE = "default"
+GATE = ".github/workflows/gate.yml"
+# DVC adds to .gitignore files as stages end, which must not look like a change of inputs.
+DVCIGNORE = "__pycache__\n.*.draft\n.gitignore\n"
 
 GITIGNORE = """\
 __pycache__/
 /.progress/
+/.prefect/
 /dvc_plots/
+/wandb/
 /src/branchwise
 /data/raw/*
 !/data/raw/.gitkeep
@@ -37,7 +41,7 @@ def recipes() -> list[str]:
 
 
 def recipe_params(recipe: str) -> Any:
-    """params.yaml, each of whose sections the recipe replaces whole if it has that section."""
+    """params.yaml, with the recipe's sections in place of its own. `a.b` replaces only that key."""
     if recipe == DEFAULT_RECIPE:
         return read_yaml(TEMPLATE / layout.PARAMS, keep_comments=True)
     path = Path(recipe) if recipe.endswith((".yaml", ".yml")) else None
@@ -47,6 +51,8 @@ def recipe_params(recipe: str) -> Any:
     inherited: Mapping[str, Any] = recipe_params(overlay.pop("extends", DEFAULT_RECIPE))
     for section, content in inherited.items():
         overlay.setdefault(section, content)
+    for dotted in [key for key in overlay if "." in str(key)]:
+        set_key(overlay, dotted, overlay.pop(dotted))
     return overlay
 
 
@@ -57,7 +63,7 @@ def init(folder: Path, recipe: str | None) -> bool:
         return False
     if folder.is_file():
         raise InputError(f"{folder} is a file")
-    for name in ("dvc.yaml", layout.PARAMS, "stages", CODE_LINK):
+    for name in ("dvc.yaml", layout.PARAMS, "stages", "flows", GATE, CODE_LINK):
         if (folder / name).exists():
             raise InputError(f"{folder / name} already exists; choose another folder")
     if not shutil.which("git"):
@@ -65,11 +71,14 @@ def init(folder: Path, recipe: str | None) -> bool:
     params = recipe_params(recipe or DEFAULT_RECIPE)
     Params.parse(params, where=f"recipe {recipe}")
 
-    shutil.copytree(TEMPLATE / "stages", folder / "stages", ignore=shutil.ignore_patterns("__*"))
+    for code in ("stages", "flows"):
+        shutil.copytree(
+            TEMPLATE / code, folder / code, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    (folder / GATE).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(TEMPLATE / GATE, folder / GATE)
     shutil.copy(TEMPLATE / "dvc.yaml", folder)
-    writer = YAML()
-    writer.width = 100
-    writer.dump(params, folder / layout.PARAMS)
+    write_params(folder, params)
     for kept in layout.ALWAYS_THERE:
         (folder / kept).mkdir(parents=True, exist_ok=True)
         (folder / kept / ".gitkeep").touch()
@@ -98,12 +107,21 @@ def _set_up_git_and_dvc(folder: Path) -> None:
         (folder / ".dvc/config").write_text(
             "[core]\n    analytics = false\n    check_update = false\n"
         )
-    for name, lines in ((".gitignore", GITIGNORE), (".dvcignore", "__pycache__\n.*.draft\n")):
+    for name, lines in ((".gitignore", GITIGNORE), (".dvcignore", DVCIGNORE)):
         with (folder / name).open("a", encoding="utf-8") as file:
             file.write("\n" * bool(file.tell()) + lines)
     if is_new:
         # Experiments and metric diffs need a commit to start from. The user's own files stay out.
-        ours = ["dvc.yaml", "params.yaml", "stages", ".dvc", ".dvcignore", ".gitignore"]
+        ours = [
+            "dvc.yaml",
+            "params.yaml",
+            "stages",
+            "flows",
+            GATE,
+            ".dvc",
+            ".dvcignore",
+            ".gitignore",
+        ]
         run("git", "add", *ours, *(str(kept / ".gitkeep") for kept in layout.ALWAYS_THERE))
         author = ["-c", "user.name=branchwise", "-c", "user.email=branchwise@localhost"]
         run("git", *author, "-c", "commit.gpgsign=false", "commit", "-m", "Start a workspace")

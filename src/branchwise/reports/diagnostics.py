@@ -19,7 +19,8 @@ def diagnose(scored: Sequence[Row], scrambled: Sequence[Row], excluded: str | No
     for row in scored:
         for step, score in enumerate(row["scores"], 1):
             by_step[min(step, LAST_STEP)].append((score, row["label"]))
-    final = {label: [r["scores"][-1] for r in scored if r["label"] == label] for label in (0, 1)}
+    # Rewards count as right in the upper half of their range.
+    final = {y: [r["scores"][-1] for r in scored if round(r["label"]) == y] for y in (0, 1)}
     return {
         "format_version": 1,
         "rollouts": len(scored),
@@ -53,7 +54,7 @@ def _variance_by_difficulty(scored: Sequence[Row]) -> Row:
         by_question[row["question"]].append(row)
     variances = defaultdict(list)
     for rows in by_question.values():
-        correct = [fmean(row["scores"]) for row in rows if row["label"]]
+        correct = [fmean(row["scores"]) for row in rows if round(row["label"])]
         if len(correct) > 1:
             variances[int(4 * (1 - len(correct) / len(rows)))].append(pvariance(correct))
     return {DIFFICULTIES[level]: fmean(variances[level]) for level in sorted(variances)}

@@ -5,11 +5,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from branchwise.files import Journal, Row, read_versioned, write_json, write_jsonl
-from branchwise.reports.statistics import wilson_interval
+import numpy as np
+
+from branchwise.files import Row, read_versioned, write_json, write_jsonl
+from branchwise.journal import Journal
+from branchwise.reports.statistics import mean_interval, wilson_interval
 
 FORMAT_VERSION = 1
 RESULTS, TREES, SUMMARY = "results.jsonl", "trees.jsonl", "summary.json"
+_TOKEN_COUNTS = {
+    "tokens": "sampled",
+    "unique_tokens": "unique",
+    "policy_forward": "policy_forward",
+    "verifier_forward": "verifier_forward",
+}
 
 
 def save_run(
@@ -18,30 +27,44 @@ def save_run(
     journals: Mapping[int, Journal],
     equivalent: Callable[[str, str], bool],
     with_trees: bool,
+    reward: Callable[[Sequence[Row]], list[float]] | None = None,
 ) -> None:
     """`journals` are by seed. Figures are means over problems and seeds."""
 
     def entries() -> Iterable[tuple[int, Row]]:
         return ((seed, entry) for seed, journal in journals.items() for entry in journal)
 
-    write_jsonl(folder / RESULTS, (entry["row"] | {"seed": seed} for seed, entry in entries()))
+    rows: Iterable[Row] = (entry["row"] | {"seed": seed} for seed, entry in entries())
+    columns = defaultdict(list)
+    if reward:
+        columns["reward"] = reward(rows := list(rows))
+        rows = (row | {"reward": own} for row, own in zip(rows, columns["reward"], strict=True))
+    write_jsonl(folder / RESULTS, rows)
     if with_trees:
         write_jsonl(folder / TREES, (entry["tree"] | {"seed": seed} for seed, entry in entries()))
 
-    columns = defaultdict(list)
     for _, entry in entries():
         row = entry["row"]
-        columns["accuracy"].append(bool(row["correct"]))
-        columns["coverage"].append(any(one["correct"] for one in row["candidates"]))
-        columns["precision"].append(majority_is_correct(row["candidates"], equivalent))
-        columns["tokens"].append(row["tokens"]["sampled"])
-        columns["unique_tokens"].append(row["tokens"]["unique"])
+        if not reward:
+            columns["accuracy"].append(bool(row["correct"]))
+            columns["coverage"].append(any(one["correct"] for one in row["candidates"]))
+            columns["precision"].append(majority_is_correct(row["candidates"], equivalent))
+        for name, count in _TOKEN_COUNTS.items():
+            columns[name].append(row["tokens"][count])
         columns["seconds"].append(entry["seconds"])
-    problems = len(columns["accuracy"]) // len(journals)
-    means = {name: fmean(values) for name, values in columns.items()}
-    low, high = wilson_interval(means["accuracy"], problems)
-    summary = {"format_version": FORMAT_VERSION} | about | {"problems": problems} | means
-    summary |= {"accuracy_low": low, "accuracy_high": high, "seconds": means["seconds"] * problems}
+    problems = len(columns["tokens"]) // len(journals)
+    summary = {"format_version": FORMAT_VERSION} | about | {"problems": problems}
+    summary |= dict.fromkeys(["accuracy", "accuracy_low", "accuracy_high", "coverage", "precision"])
+    summary |= {name: fmean(values) for name, values in columns.items()}
+    summary["seconds"] *= problems
+    measure = "reward" if reward else "accuracy"
+    by_seed = np.reshape(columns[measure], (len(journals), problems))
+    summary["by_seed"] = by_seed.mean(axis=1).tolist()
+    summary[f"{measure}_low"], summary[f"{measure}_high"] = (
+        mean_interval(by_seed.mean(axis=0))[1:]
+        if reward
+        else wilson_interval(summary["accuracy"], problems)
+    )
     summary["similarity_degree"] = similarity_degree(entry["siblings"] for _, entry in entries())
     write_json(folder / SUMMARY, summary)
 

@@ -19,13 +19,16 @@ def wilson_interval(accuracy: float, problems: int) -> tuple[float, float]:
 
 def paired_interval(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, float]:
     """The mean of new − old over the same problems, and its bootstrap interval."""
-    differences = np.subtract(new, old, dtype=float)
-    # Resampling problems is drawing counts of each distinct difference, of which there are few.
-    values, counts = np.unique(differences, return_counts=True)
-    size = len(differences)
-    draws = np.random.default_rng(0).multinomial(size, counts / size, BOOTSTRAP_DRAWS)
-    low, high = np.quantile(draws @ values / size, [0.025, 0.975])
-    return float(differences.mean()), float(low), float(high)
+    return mean_interval(np.subtract(new, old, dtype=float))
+
+
+def mean_interval(figures: np.ndarray) -> tuple[float, float, float]:
+    # Resampling problems is drawing counts of each distinct figure, of which there are often few.
+    values, counts = np.unique(figures, return_counts=True)
+    size, rng = len(figures), np.random.default_rng(0)
+    parts = (rng.multinomial(size, counts / size, BOOTSTRAP_DRAWS // 100) for _ in range(100))
+    low, high = np.quantile([draws @ values / size for draws in parts], [0.025, 0.975])
+    return float(figures.mean()), float(low), float(high)
 
 
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:

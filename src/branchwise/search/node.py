@@ -20,6 +20,10 @@ class Value(NamedTuple):
     mean: float
     spread: np.ndarray | None = None  # (index size,); None if the verifier has no uncertainty
 
+    @property
+    def deviation(self) -> float | None:
+        return None if self.spread is None else float(np.linalg.norm(self.spread))
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:

@@ -17,6 +17,7 @@ GUIDED = (
     *("best-first", "litesearch", "mcts-simulate"),
     *("dvts", "rebase"),
 )
+USE_PRIORS = ("tree-sample", "mcts", "mcts-alpha", "mcts-rollout")
 METHODS = {
     name: "branchwise.search.methods.{0}:{0}".format(name.replace("-", "_"))
     for name in UNGUIDED + GUIDED

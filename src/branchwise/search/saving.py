@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from branchwise.search.node import Node
 from branchwise.search.tree import Tree
 
@@ -26,7 +24,6 @@ def tree_record(tree: Tree, solutions: Sequence[Node], chosen: Node | None) -> d
 
 
 def _node_record(node: Node) -> dict[str, Any]:
-    spread = node.score.spread if node.score else None
     return {
         "parent": node.parent.index if node.parent else None,
         "text": node.step.text,
@@ -34,7 +31,7 @@ def _node_record(node: Node) -> dict[str, Any]:
         "logprob": node.step.logprob,
         "prior": node.prior,
         "score": node.score.mean if node.score else None,
-        "deviation": None if spread is None else float(np.linalg.norm(spread)),
+        "deviation": node.score.deviation if node.score else None,
         "value": node.value if node.score else None,
         "visits": node.visits,
         "q": node.q if node.visits else None,

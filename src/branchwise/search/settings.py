@@ -21,6 +21,7 @@ class SearchSettings(Settings):
     depth: PositiveInt | None = None  # most steps in a path
     step_tokens: PositiveInt = 128
     max_tokens: PositiveInt = 512  # most tokens in a solution
+    finish_at_limit: bool = False  # a path of max_tokens counts as a whole answer
     trees: Literal["shared", "cleared", "separate"] = "shared"
 
     # Sampling

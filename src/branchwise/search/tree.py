@@ -229,7 +229,10 @@ class Tree:
         if (parent.state, step.tokens) not in self._states:
             self._states[parent.state, step.tokens] = len(self._states) + 1
             self.unique += size
-        steps, length = parent.steps + step.closed, parent.length + size
+        length = parent.length + size
+        if length == self.max_tokens and self.settings.finish_at_limit:
+            step = step._replace(closed=True, finished=True)
+        steps = parent.steps + step.closed
         within_limits = steps < (self.settings.depth or math.inf) and length < self.max_tokens
         node = Node(
             step,

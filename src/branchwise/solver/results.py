@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
+# No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
+Failure = Literal["unsampled", "pruned", "outvoted"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Result:
     candidates: tuple[Candidate, ...] = ()
     tokens: Tokens = Tokens()
     similarity_degree: float | None = None  # Fetch's: steps sampled a merged state, on average
+    failure: Failure | None = None  # None unless `correct` is False
     tree: dict[str, Any] | None = field(default=None, repr=False)  # only if asked for
 
     def row(self) -> dict[str, Any]:

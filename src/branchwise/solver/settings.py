@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import field_validator
 
-from branchwise.engine.settings import PROMPTED, EngineSettings
+from branchwise.engine.settings import PROMPTED, PROMPTED_TOP_TOKENS, EngineSettings, reward_format
 from branchwise.errors import InputError
-from branchwise.search.run import load_method
+from branchwise.search.run import USE_PRIORS, load_method
 from branchwise.search.settings import SearchSettings
 
 
@@ -22,7 +22,17 @@ class SolverSettings(SearchSettings, EngineSettings):
 
     @property
     def trained_verifiers(self) -> list[str]:
-        return [n for n in [*self.verifier, self.outcome_verifier] if n and n != PROMPTED]
+        names = [*self.verifier, self.outcome_verifier]
+        return [name for name in names if name and name != PROMPTED and not reward_format(name)]
+
+    def needs_of_policy(self) -> dict[str, tuple[bool, int]]:
+        """By setting: whether it needs log-probabilities, and how many top tokens."""
+        needs = {f"method={self.method}": (self.method in USE_PRIORS, 0)}
+        if self.node == "token":
+            needs["node=token"] = True, max(self.width, self.root_width or 0)
+        if PROMPTED in [*self.verifier, self.outcome_verifier]:
+            needs[f"verifier={PROMPTED}"] = True, PROMPTED_TOP_TOKENS
+        return needs
 
     def check(self, components: dict[str, int]) -> None:
         """Refuse what cannot work, given the index size of each trained verifier's posterior."""

@@ -1,10 +1,11 @@
 """The Python API behind `branchwise solve`."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from branchwise.errors import InputError
 from branchwise.models.cards import PolicyCard, VerifierCard
@@ -14,8 +15,9 @@ from branchwise.search.node import Node, Step
 from branchwise.search.requests import Search, T
 from branchwise.search.run import load_method, search
 from branchwise.search.saving import tree_record
+from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Tree
-from branchwise.solver.results import Candidate, Result, Status, Tokens
+from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.registry import TaskSettings, load_task
@@ -63,12 +65,32 @@ class Solver:
         names = SolverSettings.parse(settings).trained_verifiers
         cards = {name: VerifierCard.load(name) for name in names}
         self.task = resolve_task(task, [PolicyCard.find(self.policy), *cards.values()])
-        self.settings = SolverSettings.parse({**self.task.search_defaults, **settings})
-        self.settings.check(
-            {name: c.uncertainty.components for name, c in cards.items() if c.uncertainty}
-        )
-        self._method = load_method(self.settings, has_verifier=True)
+        self._components = {n: c.uncertainty.components for n, c in cards.items() if c.uncertainty}
         self._engine: Engine | None = None
+        self._adopt({**self.task.search_defaults, **settings})
+
+    def _adopt(self, settings: Mapping[str, Any]) -> None:
+        self.settings = SolverSettings.parse(settings)
+        self.settings.check(self._components)
+        self._method = load_method(self.settings, has_verifier=True)
+        if self._engine:
+            self._check_backend(self._engine)
+
+    def _check_backend(self, engine: "Engine") -> None:
+        for setting, needs in self.settings.needs_of_policy().items():
+            if lacking := engine.policy.lacks(*needs):
+                raise InputError(f"{setting} needs {lacking}, which this back end does not give")
+        if self.settings.needs_embedder and not engine.embedder:
+            raise InputError(f"merge={self.settings.merge} needs an embedder, and none is loaded")
+
+    def variant(self, seed: int | None = None, **search: Any) -> Self:
+        """A solver on the same loaded models, with these search settings changed."""
+        self.load()
+        SearchSettings.parse(search)
+        twin = copy.copy(self)
+        twin.seed = self.seed if seed is None else seed
+        twin._adopt(self.settings.model_dump(exclude_unset=True) | search)
+        return twin
 
     @property
     def engine(self) -> "Engine":
@@ -80,7 +102,7 @@ class Solver:
             from branchwise.engine.loading import load_engine
 
             settings = self.settings
-            self._engine = load_engine(
+            engine = load_engine(
                 self.policy,
                 self.task.format,
                 settings,
@@ -88,6 +110,8 @@ class Solver:
                 settings.outcome_verifier,
                 settings.embedder if settings.needs_embedder else None,
             )
+            self._check_backend(engine)
+            self._engine = engine
         return self._engine
 
     def solve(self, question: str | Problem, *, keep_tree: bool = False) -> Result:
@@ -106,9 +130,9 @@ class Solver:
         """Each question's position and result, as soon as its search ends."""
         if isinstance(questions, str):
             raise InputError("expected several questions; for one, call solve")
-        problems = (self._problem(index, question) for index, question in enumerate(questions))
+        problems = (self.problem(index, question) for index, question in enumerate(questions))
         for done in self.run(problems, lambda _, tree: self.search(tree)):
-            yield done.index, self._result(done, keep_tree)
+            yield done.index, self.result(done, keep_tree)
 
     def run(
         self, problems: Iterable[Problem], work: Callable[[Problem, Tree], Search[T]]
@@ -146,7 +170,7 @@ class Solver:
             room=engine.context - len(prompt),
         )
 
-    def _problem(self, index: int, question: str | Problem) -> Problem:
+    def problem(self, index: int, question: str | Problem) -> Problem:
         problem = Problem(question, id=str(index + 1)) if isinstance(question, str) else question
         if not problem.question.strip():
             raise InputError(f"question {index + 1} is empty")
@@ -157,7 +181,7 @@ class Solver:
             return "too_long"
         return "unknown_tokens" if self.engine.policy.codec.unknown in prompt else None
 
-    def _result(self, done: Done[list[Node]], keep_tree: bool) -> Result:
+    def result(self, done: Done[list[Node]], keep_tree: bool = False) -> Result:
         problem, tree, solutions = done.problem, done.tree, done.output
         candidates = tuple(self._candidate(problem, node) for node in solutions)
         answers = [candidate.answer for candidate in candidates]
@@ -175,7 +199,8 @@ class Solver:
         record = None
         if keep_tree:
             chosen_node = None if winner is None else solutions[winner]
-            record = {"id": problem.id} | tree_record(tree, solutions, chosen_node)
+            record = {"id": problem.id, "correct": chosen.correct}
+            record |= tree_record(tree, solutions, chosen_node)
         return Result(
             id=problem.id,
             question=problem.question,
@@ -187,8 +212,29 @@ class Solver:
             candidates=candidates,
             tokens=Tokens(tree.sampled, tree.unique, *done.forwarded),
             similarity_degree=fmean(tree.redundancy) if tree.redundancy else None,
+            failure=self._failure(problem, tree, candidates) if chosen.correct is False else None,
             tree=record,
         )
+
+    def _failure(self, problem: Problem, tree: Tree, candidates: Sequence[Candidate]) -> Failure:
+        """Judged after the search. An unfinished path is right if a known solution begins so."""
+        if any(candidate.correct for candidate in candidates):
+            return "outvoted"
+        continued = {node.parent.state for node in tree.nodes if node.parent}
+        merged = {member for node in tree.nodes for member in node.merged}
+        leaves = {
+            n.state: n for n in tree.nodes[1:] if n.state not in continued and n not in merged
+        }
+        known = [solution + "\n" for solution in self.task.demonstrations(problem)]
+        for leaf in leaves.values():
+            if leaf.finished:
+                if self._candidate(problem, leaf).correct:
+                    return "pruned"
+            elif known and leaf.step.closed:
+                start = self.text(leaf) + self.task.format.separator
+                if any(solution.startswith(start) for solution in known):
+                    return "pruned"
+        return "unsampled"
 
     def _candidate(self, problem: Problem, node: Node) -> Candidate:
         text = self.text(node)

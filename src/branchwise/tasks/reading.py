@@ -15,7 +15,6 @@ from branchwise.tasks.tables import Record, column_key, numbered, read_table
 from branchwise.tasks.task import Task
 
 ANSWER_COLUMNS = ("answer", "gold")
-SOLUTION_COLUMNS = ("solution",)
 ID_COLUMNS = ("id", "unique_id", "idx", "i")
 
 # An answer cell that is really a worked solution, as in GSM8K.
@@ -32,7 +31,7 @@ class Columns(Settings):
 
     def known(self, task: Task) -> list[str]:
         named = [column_key(name) for name in self.model_dump(exclude_none=True).values()]
-        return [*named, *task.question_columns, *ANSWER_COLUMNS, *SOLUTION_COLUMNS, "id"]
+        return [*named, *task.question_columns, *ANSWER_COLUMNS, *task.solution_columns, "id"]
 
 
 class HubSource(Settings):
@@ -42,14 +41,17 @@ class HubSource(Settings):
     revision: str | None = None
 
 
+def read_records(source: Path | HubSource, known_columns: Sequence[str]) -> Iterable[Record]:
+    return read_table(source, known_columns) if isinstance(source, Path) else _hub(source)
+
+
 def read_problems(
     source: Path | HubSource, task: Task, columns: Columns | None = None
 ) -> Iterator[tuple[str, Problem]]:
     """Each problem, with the place that it came from."""
     columns = columns or Columns()
-    records = read_table(source, columns.known(task)) if isinstance(source, Path) else _hub(source)
     count, warned = 0, False
-    for count, record in enumerate(records, 1):
+    for count, record in enumerate(read_records(source, columns.known(task)), 1):
         problem = problem_of(record, task, columns, default_id=str(count))
         if problem.gold and not warned and not task.grader.understands(problem.gold):
             warned = True
@@ -87,7 +89,7 @@ def read_solutions(
         raise InputError(f"{path}: no rows found")
 
 
-def problem_of(record: Record, task: Task, columns: Columns, default_id: str) -> Problem:
+def question_of(record: Record, task: Task, columns: Columns) -> str:
     question = text_of(record, cell(record, "question", columns.question, task.question_columns))
     if not question:
         raise InputError(
@@ -95,8 +97,14 @@ def problem_of(record: Record, task: Task, columns: Columns, default_id: str) ->
             f"{' or '.join([columns.question] if columns.question else task.question_columns)}, "
             f"and the row has {', '.join(record.cells)}"
         )
+    context = text_of(record, cell(record, "context", None, task.context_columns))
+    return f"{question}\n{context}" if context else question
+
+
+def problem_of(record: Record, task: Task, columns: Columns, default_id: str) -> Problem:
+    question = question_of(record, task, columns)
     answer = cell(record, "answer", columns.answer, ANSWER_COLUMNS)
-    worked = text_of(record, cell(record, "solution", columns.solution, SOLUTION_COLUMNS))
+    worked = text_of(record, cell(record, "solution", columns.solution, task.solution_columns))
     solutions = [worked] if worked else []
     if isinstance(answer, list) and answer and all(isinstance(one, dict) for one in answer):
         # TS-LLM's files: [{text, correct}], where `correct` marks a solution, not the label.

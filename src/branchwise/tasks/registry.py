@@ -18,6 +18,7 @@ TASKS = {
     "aime25": "branchwise.tasks.benchmarks:Math",
     "minerva-math": "branchwise.tasks.benchmarks:Math",
     "prontoqa": "branchwise.tasks.benchmarks:PrOntoQA",
+    "alignment": "branchwise.tasks.alignment:Alignment",
     "custom": "branchwise.tasks.task:Task",
 }
 GRADERS = {

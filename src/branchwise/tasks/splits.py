@@ -69,7 +69,7 @@ def make_splits(
     if not splits["train"]:
         raise InputError("data.files.train: name a file of training problems in params.yaml")
     if data.clean:
-        splits["train"] = _cleaned(splits)
+        splits["train"] = _cleaned(splits, task.checkable)
 
     # Copies of a question move together, so that holding out cannot put one on either side.
     copies = defaultdict(list)
@@ -98,11 +98,11 @@ def make_practice(task: Task, splits: Mapping[str, Located], count: int, seed: i
     return [("generated", example) for example in examples]
 
 
-def _cleaned(splits: Mapping[str, Located]) -> Located:
+def _cleaned(splits: Mapping[str, Located], needs_gold: bool) -> Located:
     seen = {identity(p.question) for name in splits if name != "train" for _, p in splits[name]}
     kept = []
     for place, problem in splits["train"]:
-        if problem.gold is not None and identity(problem.question) not in seen:
+        if (problem.gold is not None or not needs_gold) and identity(problem.question) not in seen:
             seen.add(identity(problem.question))
             kept.append((place, problem))
     notice(f"data.clean dropped {len(splits['train']) - len(kept)} training problems")
@@ -113,6 +113,7 @@ def _with_demonstrations(task: Task, problem: Problem) -> Problem:
     """A worked solution has to state its answer, or SFT would teach the policy not to."""
     ending = f"{task.format.separator}The answer is {problem.gold}."
     solutions = (
-        one if task.grader.stated(one) else one + ending for one in task.demonstrations(problem)
+        one + ending if task.checkable and not task.grader.stated(one) else one
+        for one in task.demonstrations(problem)
     )
     return replace(problem, solutions=tuple(solutions))

@@ -16,6 +16,9 @@ class Task:
     grader: Grader = NumberGrader()
     format = StepFormat()
     question_columns: ClassVar[tuple[str, ...]] = ("question", "problem", "prompt")
+    context_columns: ClassVar[tuple[str, ...]] = ()  # text that follows the question
+    solution_columns: ClassVar[tuple[str, ...]] = ("solution",)
+    checkable: ClassVar[bool] = True  # False: no gold answers, and a reward model judges
     search_defaults: ClassVar[Mapping[str, Any]] = {}
     # A model trained from nothing gets one token a match of this, or byte-level BPE without it.
     word_pattern: ClassVar[str | None] = None
@@ -38,6 +41,6 @@ class Task:
 
     def judge(self, problem: Problem, answer: str | None) -> bool | None:
         """Whether an answer is right; None when there is no gold to say."""
-        if problem.gold is None:
+        if problem.gold is None or not self.checkable:
             return None
         return answer is not None and self.grader.is_correct(problem, answer)

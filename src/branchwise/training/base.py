@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArgu
 
 from branchwise.errors import InputError
 from branchwise.models.cards import policy_identity
-from branchwise.models.loading import context_length, load_model, load_tokenizer
+from branchwise.models.loading import Loading, context_length, load_model, load_tokenizer
 from branchwise.settings import unknown
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.problem import Problem
@@ -23,7 +23,9 @@ TOKENIZER_SAMPLE = 20_000  # examples
 
 def copy_pretrained(name: str, task: dict[str, Any], output: Path) -> None:
     """The copy pins the weights, whatever later happens to the original."""
-    save_policy(load_model(name, "auto"), load_tokenizer(name), output, task, policy_identity(name))
+    save_policy(
+        load_model(name, Loading("auto")), load_tokenizer(name), output, task, policy_identity(name)
+    )
 
 
 def pretrain(
@@ -46,14 +48,14 @@ def pretrain(
     model = AutoModelForCausalLM.from_config(_config(dict(settings.config or {}), tokenizer))
     model.loss_type = "ForCausalLM"  # transformers cannot guess it from GPT-2's class name
     examples = imitation_examples(corpus, Codec(form, tokenizer), context_length(model))
-    trainer = Trainer(
+    trainer = loop.ours(Trainer)(
         model,
         TrainingArguments(**loop.arguments(settings, len(examples), seed, scratch)),
+        settings,
         data_collator=_pad,
         train_dataset=examples,
-        optimizers=loop.optimiser(model, settings),
     )
-    curve = loop.train(trainer, "pretraining")
+    curve = trainer.run("pretraining")
     save_policy(model, tokenizer, output, task)
     return curve
 

@@ -70,16 +70,16 @@ def train_embedder(
     model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
     model.config.pad_token_id = model.tokenizer.pad_token_id
     before = correlation(model, held_out)
-    trainer = _Trainer(
+    trainer = loop.ours(_Trainer)(
         model,
         SentenceTransformerTrainingArguments(
-            **loop.arguments(settings, len(training), seed, scratch)
+            **loop.arguments(settings, len(training), seed, scratch) | {"fsdp": None}
         ),
+        settings,
         train_dataset=Dataset.from_list(training),
         loss=_Loss(model),
-        optimizers=loop.optimiser(model, settings),
     )
-    curve = loop.train(trainer, "embedder")
+    curve = trainer.run("embedder")
     model.save(str(output), create_model_card=False)
     figures = {"before": before, "after": correlation(model, held_out)}
     return curve, {"format_version": 1, "held_out_pairs": len(held_out), "correlation": figures}

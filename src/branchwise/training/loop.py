@@ -1,5 +1,6 @@
 """What all training shares: transformers' Trainer, set up to show progress and to resume."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -7,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import broadcast_object_list
 from torch import nn
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback
 
+from branchwise.errors import InputError
 from branchwise.files import remove
 from branchwise.progress import notice, progress
 from branchwise.training.optimisers import MuonWithAdamW
+from branchwise.training.processes import uses_fsdp, wait_for_all, world_size
 from branchwise.training.settings import Lora, Optimisation
 
 SECONDS_BETWEEN_CHECKPOINTS = 120.0
@@ -33,11 +37,15 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
     steps = total_steps(settings, examples)
     schedules = {"constant": "constant_with_warmup", "trapezoid": "warmup_stable_decay"}
     decay = {"num_decay_steps": int(DECAYING_SHARE * steps), "decay_type": "linear"}
+    if settings.batch_size % world_size():
+        raise InputError(f"batch_size must divide among the {world_size()} training processes")
+    if uses_fsdp() and settings.optimiser == "muon":
+        raise InputError("compute.fsdp needs optimiser: adamw, as Muon works on whole matrices")
     return {
         "output_dir": str(scratch),
         "seed": seed,
         "max_steps": steps,
-        "per_device_train_batch_size": settings.batch_size,
+        "per_device_train_batch_size": settings.batch_size // world_size(),
         "gradient_accumulation_steps": settings.accumulation,
         "lr_scheduler_type": schedules.get(settings.schedule, settings.schedule),
         "lr_scheduler_kwargs": decay if settings.schedule == "trapezoid" else {},
@@ -50,6 +58,7 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
         "save_strategy": "no",  # _Resumable asks for checkpoints by the clock
         "report_to": "none",
         "disable_tqdm": True,
+        "fsdp": uses_fsdp() or None,
     }
 
 
@@ -59,14 +68,9 @@ def _has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def optimiser(
-    model: nn.Module,
-    settings: Optimisation,
-    head: nn.Module | None = None,
-    head_learning_rate: float | None = None,
-) -> tuple[torch.optim.Optimizer, None]:
-    """The Trainer's `optimizers`: this optimiser, and its own scheduler."""
-    in_head = set(head.parameters()) if head else set()
+def optimiser(model: Any, settings: Optimisation) -> torch.optim.Optimizer:
+    head_learning_rate = getattr(settings, "head_learning_rate", None)
+    in_head = set(model.head.parameters()) if head_learning_rate else set()
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
         rate = (parameter in in_head and head_learning_rate) or settings.learning_rate
@@ -74,8 +78,8 @@ def optimiser(
         groups.setdefault((rate, decay), []).append(parameter)
     listed = [{"params": ps, "lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
     if settings.optimiser == "muon":
-        return MuonWithAdamW(model, listed), None
-    return torch.optim.AdamW(listed, fused=True), None
+        return MuonWithAdamW(model, listed)
+    return torch.optim.AdamW(listed, fused=True)
 
 
 def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) -> Any:
@@ -95,19 +99,48 @@ def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) 
     return adapted
 
 
-def train(trainer: Any, label: str) -> Curve:
-    """Train to the end, from the last whole checkpoint if there is one."""
-    whole = [marker.parent for marker in Path(trainer.args.output_dir).glob(f"*/{COMPLETE}")]
-    steps = {int(folder.name.rpartition("-")[2]): str(folder) for folder in whole}
-    done = max(steps, default=0)
-    if done:
-        notice(f"{label}: resuming after step {done}")
-    trainer.remove_callback(PrinterCallback)
-    with progress(label, trainer.args.max_steps, done) as advance:
-        trainer.add_callback(_Resumable(advance))
-        trainer.train(resume_from_checkpoint=steps.get(done))
-    logs = trainer.state.log_history
-    return [{"step": log["step"], "loss": log["loss"]} for log in logs if "loss" in log]
+def ours(kind: type) -> Any:
+    """A Trainer class, with our optimisers and `run`."""
+    return type(kind.__name__, (_Ours, kind), {})
+
+
+class _Ours(Trainer):
+    def __init__(self, model: Any, args: Any, settings: Optimisation, **more: Any) -> None:
+        self.settings, self.whole = settings, model
+        args._n_gpu = min(args.n_gpu, 1)  # further devices are for further processes
+        if (
+            args.use_cpu and args.bf16
+        ):  # there, the fused kernel's backward pass is many times slower
+            stock = next(m for m in model.modules() if isinstance(m, PreTrainedModel))
+            stock.set_attn_implementation("eager")
+        super().__init__(model=copy.deepcopy(model) if args.fsdp else model, args=args, **more)
+
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        """Only now, as FSDP replaces the parameters."""
+        if getattr(self, "optimizer", None) is None:
+            self.optimizer = optimiser(self.model if model is None else model, self.settings)
+        return self.optimizer
+
+    def gather(self) -> None:
+        """Bring the model that the caller holds up to date. FSDP trains pieces of a copy."""
+        if self.args.fsdp:
+            pieces = self.model.state_dict().items()
+            whole = {name: getattr(piece, "full_tensor", piece.clone)() for name, piece in pieces}
+            self.whole.load_state_dict(whole)
+
+    def run(self, label: str) -> Curve:
+        """Train to the end, from the last whole checkpoint if there is one."""
+        whole = [marker.parent for marker in Path(self.args.output_dir).glob(f"*/{COMPLETE}")]
+        steps = {int(folder.name.rpartition("-")[2]): str(folder) for folder in whole}
+        if done := max(steps, default=0):
+            notice(f"{label}: resuming after step {done}")
+        self.remove_callback(PrinterCallback)
+        with progress(label, self.args.max_steps, done) as advance:
+            self.add_callback(_Resumable(advance))
+            self.train(resume_from_checkpoint=steps.get(done))
+        self.gather()
+        logs = self.state.log_history
+        return [{"step": log["step"], "loss": log["loss"]} for log in logs if "loss" in log]
 
 
 class _Resumable(TrainerCallback):
@@ -119,15 +152,19 @@ class _Resumable(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.advance()
         due = time.monotonic() - self.saved_at > self.interval
+        if world_size() > 1:  # all go by the first one's clock
+            (due,) = broadcast_object_list([due])
         control.should_save = due and state.global_step < state.max_steps
         if control.should_save:
             self.saved_at = time.monotonic()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
-        (newest / COMPLETE).touch()
-        for older in {*newest.parent.glob("checkpoint-*")} - {newest}:
-            remove(older)
+        wait_for_all()
+        if state.is_world_process_zero:
+            (newest / COMPLETE).touch()
+            for older in {*newest.parent.glob("checkpoint-*")} - {newest}:
+                remove(older)
         # A large model is saved less often, so that saving stays a small share of the time.
         self.interval = max(self.interval, 20 * (time.monotonic() - self.saved_at))
         self.saved_at = time.monotonic()

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from branchwise.models.cards import Uncertainty, VerifierKind
 from branchwise.settings import Pattern, Settings
+from branchwise.tasks.reading import HubSource
 
 
 class Lora(Settings):
@@ -57,6 +58,7 @@ class ValueTraining(Optimisation):
     td_warmup: int = Field(768, ge=0)  # steps over which TD targets replace outcomes
     uncertainty: Uncertainty | None = None
     per_problem: PositiveInt | None = None  # most rollouts
+    last_checkpoint: bool = False  # only the final policy's rollouts: TS-LLM's "pure" data
     exclude: Pattern | None = None  # questions never to be trained on
     random_tokens: bool = False  # UVM's RTN: the same labels, on noise
 
@@ -88,3 +90,37 @@ class HeadSettings(ValueTraining):
 class EmbedderSettings(Optimisation):
     pairs: str  # the entry of `pairs` to learn from
     model: str | None = None  # an encoder to start from; None: the workspace's base model
+
+
+class RewardModelSettings(Optimisation):
+    model: str  # to start from
+    file: str | None = None  # under data/raw, with the columns `chosen` and `rejected`
+    hub: HubSource | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.file is None) == (self.hub is None):
+            raise ValueError("set either file or hub")
+        return self
+
+
+class BaselineSettings(Settings):
+    method: Literal["rejection", "ppo", "grpo"]
+    tokens: PositiveInt  # to sample in all
+    sampling: dict[str, Any] = {}  # search settings, such as temperature and max_tokens
+
+    # PPO and GRPO
+    problems: PositiveInt = 16  # a batch of experience
+    samples: int = Field(8, ge=2)  # a problem
+    batch_size: PositiveInt = 32  # rollouts a forward pass
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    learning_rate: float = Field(1e-6, gt=0)  # falls to 0 with the tokens left
+    kl: float = Field(0.02, ge=0)
+    clip: float = Field(0.2, gt=0)
+
+    # PPO
+    passes: PositiveInt = 2  # over a batch of experience
+    critic: str | None = None  # a verifier to start from; None: the policy with a new head
+    critic_learning_rate: float | None = Field(None, gt=0)
+    discount: float = Field(1.0, gt=0, le=1)
+    gae_lambda: float = Field(0.95, ge=0, le=1)

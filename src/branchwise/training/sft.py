@@ -29,12 +29,14 @@ def fine_tune(
     settings: SftSettings,
     seed: int,
     policy: Path,
-    checkpoints: Path,
+    checkpoints: Path | None,
     scratch: Path,
+    found: Sequence[Problem] = (),
 ) -> loop.Curve:
     """Writes the policy, and in `checkpoints` a numbered folder for each earlier checkpoint."""
-    checkpoints.mkdir()
-    if not (settings.epochs or settings.steps) or not any(p.solutions for p in problems):
+    if checkpoints:
+        checkpoints.mkdir()
+    if not (settings.epochs or settings.steps) or not any(p.solutions for p in [*problems, *found]):
         notice("SFT is skipped (no epochs, or no worked solutions): the policy is the base model")
         shutil.copytree(base, policy)
         PolicyCard(task=task, identity=policy_identity(base)).save(policy)
@@ -48,31 +50,34 @@ def fine_tune(
     model, tokenizer = load_model(base), load_tokenizer(base)
     data = [_at_most(settings.per_problem, problem, rng) for problem in problems]
     data += rng.sample(practice, min(settings.replay, len(practice)))
+    data += found
     codec = Codec(StepFormat.of(task), tokenizer)
     examples = imitation_examples(data, codec, context_length(model))
     if settings.lora:
         model = loop.with_lora(model, settings.lora, base, "CAUSAL_LM")
 
     def keep(step: int) -> None:
+        trainer.gather()
         with atomic(scratch / "kept" / str(step)) as folder:
             save_policy(model, tokenizer, folder, task)
 
-    trainer = SFTTrainer(
+    trainer = loop.ours(SFTTrainer)(
         model,
         SFTConfig(
             **loop.arguments(settings, len(examples), seed, scratch),
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},  # the codec has made the tokens
         ),
+        settings,
         train_dataset=Dataset.from_list(examples),
         processing_class=tokenizer,
-        optimizers=loop.optimiser(model, settings),
-        callbacks=[_Keeper(settings.checkpoints, keep)],
+        callbacks=[_Keeper(settings.checkpoints if checkpoints else 1, keep)],
     )
-    curve = loop.train(trainer, "SFT")
+    curve = trainer.run("SFT")
     save_policy(model, tokenizer, policy, task)
-    for kept in (scratch / "kept").glob("[0-9]*"):
-        shutil.copytree(kept, checkpoints / kept.name)
+    if checkpoints:
+        for kept in (scratch / "kept").glob("[0-9]*"):
+            shutil.copytree(kept, checkpoints / kept.name)
     return curve
 
 

@@ -26,8 +26,9 @@ def lambda_returns(values: torch.Tensor, outcome: torch.Tensor, td_lambda: float
 
 def training_rows(rows: Sequence[Row], settings: ValueTraining, rng: random.Random) -> list[Row]:
     by_question = defaultdict(list)
+    last = max((row.get("checkpoint") or 0 for row in rows), default=0) * settings.last_checkpoint
     for row in rows:
-        if row["split"] == "train":
+        if row["split"] == "train" and (row.get("checkpoint") or last) >= last:
             by_question[row["question"]].append(row)
     chosen = []
     for question, own in by_question.items():

@@ -23,7 +23,7 @@ from branchwise.training.targets import (
     value_examples,
 )
 from branchwise.verifiers.heads import value_loss
-from branchwise.verifiers.model import Verifier
+from branchwise.verifiers.model import BACKBONE, Verifier
 
 SCORING_BATCH_TOKENS = 4096
 
@@ -40,12 +40,22 @@ def new_verifier(
         policy=policy_identity(policy),
         vocabulary=vocabulary_fingerprint(codec.tokenizer),
     )
+    return Verifier(_trainable(start, settings), card)
+
+
+def continued(folder: Path, policy: Path, settings: VerifierSettings, seed: int) -> Verifier:
+    """An existing verifier, to be trained further for another policy."""
+    set_seed(seed)
+    verifier = Verifier.load(folder, _trainable(folder / BACKBONE, settings))
+    verifier.card = verifier.card.model_copy(update={"policy": policy_identity(policy)})
+    return verifier
+
+
+def _trainable(start: Path, settings: VerifierSettings) -> Any:
     backbone = load_model(start, with_lm_head=False)
     if settings.gradient_checkpointing:
         backbone.activation_checkpointing_enable({"use_reentrant": False})
-    if settings.lora:
-        backbone = loop.with_lora(backbone, settings.lora, start)
-    return Verifier(backbone, card)
+    return loop.with_lora(backbone, settings.lora, start) if settings.lora else backbone
 
 
 def with_new_head(folder: Path, settings: HeadSettings, seed: int) -> Verifier:
@@ -74,15 +84,14 @@ def fit(
             example["input_ids"] = rng.choices(vocabulary, k=len(example["input_ids"]))
     arguments = loop.arguments(settings, len(examples), seed, scratch)
     arguments.update(remove_unused_columns=False, activation_checkpointing=False)
-    trainer = _ValueTrainer(
+    trainer = loop.ours(_ValueTrainer)(
         verifier,
         TrainingArguments(**arguments),
+        settings,
         data_collator=collate,
         train_dataset=examples,
-        optimizers=loop.optimiser(verifier, settings, verifier.head, settings.head_learning_rate),
     )
-    trainer.settings = settings
-    return loop.train(trainer, "verifier")
+    return trainer.run("verifier")
 
 
 def values_at(
@@ -95,6 +104,7 @@ def values_at(
 
 class _ValueTrainer(Trainer):
     settings: ValueTraining
+    whole: Verifier
 
     def compute_loss(self, model: Any, inputs: dict[str, torch.Tensor], **_: Any) -> torch.Tensor:
         mean, spread = values_at(model, inputs)
@@ -103,8 +113,11 @@ class _ValueTrainer(Trainer):
             returns = lambda_returns(mean.detach(), targets[:, -1], self.settings.td_lambda)
             # An untrained model's values are no better than noise, so they are phased in.
             trust = min(1.0, self.state.global_step / max(self.settings.td_warmup, 1))
-            targets = targets.lerp(returns.clamp(*self.model.card.score_range), trust)
-        return value_loss(mean, spread, targets)[inputs["positions"] >= 0].mean()
+            targets = targets.lerp(returns.clamp(*self.whole.card.score_range), trust)
+        losses = value_loss(mean, spread, targets)[inputs["positions"] >= 0]
+        # The processes' gradients are averaged, so each divides by their mean count of targets.
+        count = self.accelerator.reduce(losses.new_tensor(len(losses)), "mean")
+        return losses.sum() / count
 
 
 def score_validation(

@@ -38,9 +38,13 @@ class Verifier(nn.Module):
         self.card.save(folder)
 
     @classmethod
-    def load(cls, folder: str | Path, dtype: str = "float32") -> Self:
+    def load(cls, folder: str | Path, backbone: Any = None) -> Self:
+        """`backbone` is the folder's own, if the caller has loaded it in a way of its own."""
         card = VerifierCard.load(folder)
-        verifier = cls(load_model(Path(folder, BACKBONE), dtype, with_lm_head=False), card)
+        if backbone is None:
+            backbone = load_model(Path(folder, BACKBONE), with_lm_head=False)
+        verifier = cls(backbone, card)
+        verifier.head.to(backbone.device)
         try:
             verifier.head.load_state_dict(load_file(Path(folder, HEAD)))
         except (OSError, SafetensorError, RuntimeError) as error:

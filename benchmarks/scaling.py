@@ -1,0 +1,87 @@
+"""How time and memory grow with the problems, and with one tree. Run it in a trained workspace."""
+
+import itertools
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from branchwise import Tree
+from branchwise.files import read_jsonl, write_jsonl
+from branchwise.pipeline import layout
+from branchwise.process import tune_process
+from branchwise.reports.tables import markdown
+from branchwise.search.node import Step, Value
+from branchwise.search.requests import Sample
+from branchwise.search.run import load_method, search
+from branchwise.search.settings import SearchSettings
+
+PROBLEMS, NODES = 90, 10_000  # and ten times as many
+DEPTH = 10
+METHODS = ("beam", "best-first", "dfs", "mcts", "mcts-rollout", "mcts-simulate")
+
+
+def command(*arguments: str) -> tuple[float, float]:
+    """Seconds, and peak megabytes."""
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen(
+        [sys.executable, "-m", "branchwise", *arguments], stdout=quiet, stderr=quiet
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"branchwise {' '.join(arguments)} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def own_seconds(method: str, nodes: int) -> float:
+    """A search of that many nodes, whose requests are answered at random and off the clock."""
+    many = 10**9
+    settings = SearchSettings(
+        method=method, budget=nodes, n=many, rounds=many, beam=nodes // 20, step_tokens=1
+    ).model_copy(update={"prune_ratio": 0, "max_tokens": DEPTH, "c_init": 30})
+    tree = Tree(Step((0,), ""), 0, settings, (0, 1))
+    running, rng, seconds = search(tree, load_method(settings, True)), random.Random(0), 0.0
+    tokens, reply = itertools.count(), None
+    while True:
+        start = time.perf_counter()
+        try:
+            request: Any = running.send(reply)
+        except StopIteration:
+            return (seconds + time.perf_counter() - start) * nodes / len(tree.nodes)
+        seconds += time.perf_counter() - start
+        if isinstance(request, Sample):
+            ends = (draw.parent.depth == DEPTH - 1 for draw in request.draws)
+            reply = [[Step((next(tokens),), "", finished=end)] for end in ends]
+        else:
+            reply = [Value(rng.random()) for _ in request.nodes]
+
+
+def main() -> None:
+    rows = [["", "1×", "10×", "ratio"]]
+
+    def add(name: str, one: float, ten: float) -> None:
+        rows.append([name, f"{one:.2f}", f"{ten:.2f}", f"{ten / one:.2f}"])
+
+    questions = [{"question": row["question"]} for row in read_jsonl(layout.TRAIN)]
+    with tempfile.TemporaryDirectory() as folder:
+        write_jsonl(file := Path(folder, "problems.jsonl"), questions)
+        solve = ["solve", "--input", str(file), "--method", "beam", "--limit"]
+        loading, _ = command(*solve, "1")
+        (few, small), (many, large) = (command(*solve, str(n * PROBLEMS)) for n in (1, 10))
+    add(f"{PROBLEMS} problems, seconds", few, many)
+    add("the same, without loading", few - loading, many - loading)
+    add("peak MB", small, large)
+    for method in METHODS:
+        times = (min(own_seconds(method, n * NODES) for _ in range(2)) for n in (1, 10))
+        add(f"{method}, {NODES} nodes, seconds", *times)
+    print(markdown(rows))
+    print(f"branchwise --help: {min(command('--help')[0] for _ in range(3)):.2f} seconds")
+
+
+if __name__ == "__main__":
+    tune_process()
+    main()

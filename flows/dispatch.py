@@ -1,0 +1,68 @@
+"""Handing a stage, or its shards, to the workers of the CPU and GPU pools."""
+
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas.objects import StateType
+from prefect.runtime import flow_run
+from prefect.states import Cancelling, Crashed
+
+from branchwise.errors import InputError
+from branchwise.operations.exchange import Exchange, offer, receive, work
+from branchwise.operations.leases import Cancelled, workspace_lock
+from branchwise.operations.local import Log, Machine, StageError
+from branchwise.pipeline.graph import Stage
+from flows import ROOT, prefix
+
+POLL_SECONDS = 0.5
+
+
+@flow(flow_run_name="{name} {shard}")
+def stage(name: str, exchange: str, shard: str = "") -> None:
+    """Runs on a worker, in its own clone."""
+    with workspace_lock(ROOT):
+        log = get_run_logger().info
+        work(ROOT, name, Exchange(ROOT, exchange), shard or None, str(flow_run.id), log)
+
+
+def run_elsewhere(machine: Machine, stage: Stage, log: Log) -> None:
+    exchange = Exchange(machine.root, uuid.uuid4().hex)
+    count = machine.settings.shards if stage.meta.get("sharded") else 1
+    try:
+        offer(machine, stage, exchange, log)
+        shards = [f"{number}/{count}" for number in range(count) if count > 1]
+        with ThreadPoolExecutor(count) as threads:
+            [*threads.map(lambda shard: _job(machine, stage, exchange, shard, log), shards)]
+        _job(machine, stage, exchange, "", log)
+        receive(machine, stage, log)
+    finally:
+        exchange.clear()
+
+
+def _job(machine: Machine, stage: Stage, exchange: Exchange, shard: str, log: Log) -> None:
+    """A job whose worker is lost goes to the pool again."""
+    pool = "gpu" if machine.gpus(stage) else "cpu"
+    parameters = {"name": stage.name, "exchange": exchange.name, "shard": shard}
+    with get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name(f"stage/{prefix(machine.settings)}-{pool}")
+        for _ in range(machine.settings.retries + 1):
+            run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters)
+            sign, seen = None, time.monotonic()
+            while not (state := client.read_flow_run(run.id).state or Crashed()).is_final():
+                if machine.cancelled.wait(POLL_SECONDS):
+                    client.set_flow_run_state(run.id, Cancelling())
+                    raise Cancelled
+                latest = exchange.get(f"alive-{run.id}")
+                if latest != sign or state.type == StateType.SCHEDULED:
+                    sign, seen = latest, time.monotonic()
+                elif time.monotonic() - seen > machine.settings.lost_after:
+                    client.set_flow_run_state(run.id, Crashed(message="No sign of life."), True)
+            if state.is_completed():
+                return
+            if not state.is_crashed():
+                kind = InputError if InputError.__name__ in str(state.message) else StageError
+                raise kind(f"{stage.name} {shard} on a worker: {state.message}")
+            log(f"the worker with {stage.name} {shard} is lost")
+    raise StageError(f"{stage.name} {shard} lost every worker that took it")

@@ -1,0 +1,94 @@
+"""`branchwise compare`."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from branchwise.cli import options
+from branchwise.cli.solve import build_solver
+from branchwise.errors import InputError
+from branchwise.files import Row, fingerprint, remove
+from branchwise.labelling.outcomes import Outcomes
+from branchwise.pipeline import layout
+from branchwise.pipeline.checkpoints import changed_since, kind_of
+from branchwise.pipeline.operating import GateSettings
+from branchwise.reports.comparison import compare, read_results
+from branchwise.reports.runs import RESULTS
+from branchwise.reports.tables import markdown
+from branchwise.solver.resuming import solve_resumably
+from branchwise.tasks.reading import read_problems
+from branchwise.tasks.store import load_problems
+
+
+def run_compare(
+    old: str | None,
+    new: str | None,
+    since: str | None,
+    source: Path | None,
+    changes: dict[str, Any],
+    task: str | None,
+    method: str | None,
+    assigned: list[str] | None,
+) -> bool:
+    """Whether every comparison passes."""
+    if bool(since) == bool(old) or bool(old) != bool(new):
+        raise InputError("give either OLD and NEW, or --since REVISION")
+    workspace = options.required_workspace() if since else options.workspace_for(task)
+    given = {key: value for key, value in changes.items() if value is not None}
+    gate = GateSettings.parse((workspace.params.gate.model_dump() if workspace else {}) | given)
+
+    def results(name: str, scratch: Path) -> list[Row]:
+        path = Path(name, RESULTS) if Path(name, RESULTS).is_file() else Path(name)
+        if path.is_file() or path.suffix == ".jsonl":
+            return read_results(path)
+        policy, verifiers = (name, None) if kind_of(name) == "policy" else (None, [name])
+        round = "0" if workspace else None
+        solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
+        if source:
+            columns = options.columns_of(None, workspace, source)
+            problems = [problem for _, problem in read_problems(source, solver.task, columns)]
+        elif (
+            workspace
+            and (split := workspace.root / layout.PROBLEMS / f"{gate.split}.jsonl").exists()
+        ):
+            problems = load_problems(split)
+        else:
+            raise InputError("name the problems with --input, or run `dvc repro` in a workspace")
+        if solver.task.checkable and any(problem.gold is None for problem in problems):
+            raise InputError(f"{source}: every problem needs an answer to be compared on")
+        journal = solve_resumably(solver, problems[: gate.limit], scratch / fingerprint(name), name)
+        rows = [entry["row"] for entry in journal]
+        return rows if solver.task.checkable else _rewarded(rows, solver.task)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = workspace.root / layout.PROGRESS / "compare" if workspace else Path(temporary)
+        pairs: list[tuple[Any, Any]] = [(old, new)]
+        if since and workspace:
+            # Within the workspace, so that an old adapter finds its base.
+            remove(scratch / "old")
+            pairs = changed_since(workspace.root, since, scratch / "old")
+        verdicts = [
+            _print(a, b, since, lambda name: results(name, scratch), gate) for a, b in pairs
+        ]
+        remove(scratch)
+    if not verdicts:
+        print(f"No checkpoint has changed since {since}.")
+    return all(verdicts)
+
+
+def _rewarded(rows: list[Row], task: Any) -> list[Row]:
+    root, params = options.required_workspace()
+    rewards = Outcomes(task, params.reward_in(root), []).rewards(rows)
+    return [row | {"reward": reward} for row, reward in zip(rows, rewards, strict=True)]
+
+
+def _print(
+    old: Any, new: Any, since: str | None, results: Callable[[str], list[Row]], gate: GateSettings
+) -> bool:
+    text, passed = compare(
+        results(str(old)), results(str(new)), gate.accuracy_margin, gate.token_margin
+    )
+    print(markdown([["old", "new"], [f"{new} at {since}" if since else str(old), str(new)]]))
+    print(text)
+    return passed

@@ -1,0 +1,64 @@
+"""`branchwise tune`."""
+
+from collections.abc import Sequence
+
+from branchwise.cli import options
+from branchwise.cli.solve import build_solver
+from branchwise.errors import InputError
+from branchwise.files import Row, atomic, fingerprint
+from branchwise.labelling.outcomes import Outcomes
+from branchwise.pipeline import layout
+from branchwise.pipeline.editing import change_params
+from branchwise.pipeline.tuning import RUNGS, UNSET, Tuner
+from branchwise.reports import tables
+from branchwise.reports.results import collect_metrics
+from branchwise.reports.runs import save_run
+from branchwise.solver.resuming import job_of, solve_resumably
+from branchwise.tasks.store import load_problems
+
+
+def run_tune(budget: int, trials: int, adopt: bool) -> None:
+    root, params = workspace = options.required_workspace()
+    solver = build_solver(workspace, None, None, None, None, None, None)
+    validation = load_problems(root / layout.VALIDATION)
+    if len(validation) < RUNGS:
+        raise InputError(f"tuning needs {RUNGS} validation problems at least")
+    outcomes = Outcomes(solver.task, params.reward_in(root), [])
+    reward = None if solver.task.checkable else outcomes.rewards
+
+    def quality(rows: Sequence[Row]) -> list[float]:
+        return reward(rows) if reward else [float(row["correct"]) for row in rows]
+
+    def search_of(name: str) -> Row:
+        return params.run(name).model_dump(include=UNSET.keys() - {"budget"}, exclude_unset=True)
+
+    sampler = next((n for n in params.searches if params.run(n).method == "sample"), None)
+    plain = search_of(sampler or params.recommended).items()
+    best_of_n = {key: value for key, value in plain if key == "temperature"}
+    rivals = {
+        "default": search_of(params.recommended),
+        "best-of-n": best_of_n | {"method": "sample", "aggregate": "best"},
+    }
+    tuner, name = Tuner(solver, validation, budget, quality), f"tuned-{budget}"
+    scratch = root / layout.PROGRESS / name / fingerprint(job_of(solver, validation), budget)
+    scratch.mkdir(parents=True, exist_ok=True)
+    winner, _ = tuner.best([*rivals.values()], trials, scratch / "trials")
+
+    # The choice is stored before any test problem is seen.
+    recommended = params.searches[params.recommended]
+    entry = {key: value for key, value in recommended.items() if key not in UNSET}  # its models
+    entry |= {key: UNSET[key] for key in params.search if key in UNSET}  # which it would inherit
+    entry |= winner | {"budget": budget}
+    change_params(root, {f"searches.{name}": entry} | ({"recommended": name} if adopt else {}))
+
+    test, folders = load_problems(root / layout.PROBLEMS / "test.jsonl"), {}
+    for run, settings in ({name: winner} | rivals).items():
+        variant = tuner.variant(settings)
+        journal = solve_resumably(variant, test, scratch / run, f"{run} on test")
+        about = {"method": variant.settings.method, "settings": settings, "split": "test"}
+        folders[run] = root / layout.TUNING / name / run
+        with atomic(folders[run]) as folder:
+            equivalent = solver.task.grader.equivalent
+            save_run(folder, about, {variant.seed: journal}, equivalent, False, reward)
+    print(f"searches.{name} is now in {layout.PARAMS}{', and recommended' * adopt}: {winner}\n")
+    print(tables.markdown(tables.results(collect_metrics(folders, {}))), end="")

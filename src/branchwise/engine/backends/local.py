@@ -1,0 +1,121 @@
+"""The torch back end: all draws in flight advance together, one token a step."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
+from branchwise.engine.runner import Runner
+from branchwise.engine.sampling import sample_tokens
+from branchwise.engine.trie import Cursor, Meter
+from branchwise.tasks.format import Codec
+
+MAX_ROWS = 2048
+MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}  # rows × vocabulary in one step
+
+
+class LocalPolicy(Policy):
+    def __init__(self, runner: Runner, codec: Codec) -> None:
+        super().__init__(codec, runner.context)
+        self.runner = runner
+        self.runners = [runner]
+        self._rows: list[Draft] = []
+        most_logits = MAX_LOGITS.get(runner.device.type, MAX_LOGITS["cpu"])
+        self._max_rows = max(1, min(MAX_ROWS, most_logits // runner.model.config.vocab_size))
+        self._row_limit = self._max_rows
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._rows)
+
+    def in_flight(self) -> Iterator[list[int]]:
+        return (row.cursor.tokens for row in self._rows)
+
+    def cancel(self, owners: Collection[Any]) -> None:
+        self._rows = [row for row in self._rows if row.order.owner not in owners]
+
+    def submit(self, order: Order) -> None:
+        alike = defaultdict(list)
+        for number, draw in enumerate(order.request.draws):
+            alike[draw.parent, draw.sampling, draw.max_tokens].append(number)
+        self._rows += [Draft.of(order, draws) for draws in alike.values()]
+
+    def step(self) -> Completed:
+        running, waiting = self._rows[: self._row_limit], self._rows[self._row_limit :]
+        picks = self._sample(running, self.runner.logits([row.cursor for row in running])[:, 0])
+        parts = [part for row in running for part in _split(row, picks)]
+        going_on, completed = [], []
+        for row, (token, logprob) in parts:
+            if row.append(self.codec, token, logprob):
+                completed += row.deliver()
+            else:
+                going_on.append(row)
+        self._rows = going_on + waiting
+        # Rows that do not fit in the cache together would evict each other at every token.
+        if self.runner.overflowed:
+            self._row_limit = max(1, len(running) * 2 // 3)
+        else:
+            self._row_limit = min(self._max_rows, self._row_limit + (len(going_on) < len(parts)))
+        return completed
+
+    def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
+        picks = []
+        for start in range(0, len(cursors), self._max_rows):
+            logits = self.runner.logits(cursors[start : start + self._max_rows])[:, 0]
+            top = logits.log_softmax(dim=-1).topk(min(count, logits.shape[1]))
+            for tokens, logprobs in zip(top.indices.tolist(), top.values.tolist(), strict=True):
+                picks.append([*zip(tokens, logprobs, strict=True)])
+        return picks
+
+    def likelihoods(
+        self, wanted: Sequence[tuple[Sequence[int], Sequence[int], Meter]]
+    ) -> list[list[float]]:
+        by_length = defaultdict(list)
+        for index, (_, continuation, _) in enumerate(wanted):
+            by_length[len(continuation)].append(index)
+        results: dict[int, list[float]] = {}
+        for length, indices in by_length.items():
+            size = max(1, self._max_rows // length)
+            for start in range(0, len(indices), size):
+                batch = [wanted[index] for index in indices[start : start + size]]
+                cursors = [Cursor([*prefix, *rest[:-1]], meter) for prefix, rest, meter in batch]
+                logprobs = self.runner.logits(cursors, length).log_softmax(dim=-1)
+                tokens = torch.tensor([rest for _, rest, _ in batch], device=logprobs.device)
+                picked = logprobs.gather(2, tokens[..., None])[..., 0].tolist()
+                results.update(zip(indices[start : start + size], picked, strict=True))
+        return [results[index] for index in range(len(wanted))]
+
+    def _sample(self, rows: list[Draft], logits: torch.Tensor) -> Iterator[Pick]:
+        """A pick for each draw of each row, in order."""
+        keys = np.array([r.order.request.draws[n].key for r in rows for n in r.draws], np.uint64)
+        row_of = np.repeat(np.arange(len(rows)), [len(row.draws) for row in rows])
+        positions = np.array([row.drawn for row in rows], dtype=np.uint64)[row_of]
+        samplings = [row.sampling for row in rows]
+        if len(kinds := {*samplings}) == 1:
+            tokens = sample_tokens(logits, samplings[0], keys, positions, row_of)
+        else:
+            tokens = torch.empty(len(keys), dtype=torch.long, device=logits.device)
+            for kind in kinds:
+                alike = np.array([sampling == kind for sampling in samplings])
+                own = np.flatnonzero(alike[row_of])
+                within = (alike.cumsum() - 1)[row_of[own]]
+                part = logits[np.flatnonzero(alike)]
+                tokens[own] = sample_tokens(part, kind, keys[own], positions[own], within)
+        logprobs = logits.log_softmax(dim=-1)[row_of, tokens]
+        return zip(tokens.tolist(), logprobs.tolist(), strict=True)
+
+
+def _split(row: Draft, picks: Iterator[Pick]) -> list[tuple[Draft, Pick]]:
+    """Take a pick for each of a row's draws. Draws that disagree go on as rows of their own."""
+    if len(row.draws) == 1:
+        return [(row, next(picks))]
+    parties = defaultdict(list)
+    for draw, pick in zip(row.draws, picks, strict=False):
+        parties[pick].append(draw)
+    (first, row.draws), *others = parties.items()
+    forks = [(replace(row, draws=draws, cursor=row.cursor.fork()), pick) for pick, draws in others]
+    return [(row, first), *forks]

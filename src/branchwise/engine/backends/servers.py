@@ -1,0 +1,115 @@
+"""OpenAI-compatible completions servers: requests dealt out in turn, and tried again."""
+
+import email.utils
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from branchwise.engine.policy import Pick
+from branchwise.engine.settings import EngineSettings
+from branchwise.errors import ServerError, needs_extra
+
+with needs_extra("remote", "backend=remote"):
+    import httpx2
+    import openai
+
+T = TypeVar("T")
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 120.0
+PASSING_STATUSES = (408, 409, 429)  # and all from 500 up
+
+
+class Chunk(NamedTuple):
+    """Part of a completion. Servers differ in which of these they give."""
+
+    text: str
+    tokens: list[int] | None
+    logprobs: list[float] | None
+    top: list[Pick]  # the likeliest tokens at its first position
+    finish: str | None
+
+
+class Servers:
+    def __init__(self, name: str, settings: EngineSettings) -> None:
+        self._retries = settings.retries
+        key = os.environ.get(settings.api_key_variable) or "none"
+        clients = [
+            openai.OpenAI(base_url=url, api_key=key, timeout=settings.timeout, max_retries=0)
+            for url in settings.urls
+        ]
+        self._clients = itertools.cycle(clients)
+        self.model = settings.served_as or self._served_name(name)
+
+    def stream(
+        self, read: Callable[[Iterator[Chunk]], T], prompt: list[int], **parameters: Any
+    ) -> T:
+        """What `read` makes of a completion. When it returns, the server is told to stop."""
+        # These are no part of OpenAI's API, but llama.cpp, vLLM and SGLang take or ignore them.
+        extras = {"top_k": parameters.get("top_k") or -1, "min_p": 0}
+        extras |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
+        body = {"model": self.model, "prompt": prompt, "stream": True} | parameters | extras
+
+        def attempt(client: Any) -> T:
+            # As plain dictionaries: the client's own types are OpenAI's, which servers depart from.
+            plain = {"cast_to": object, "stream_cls": openai.Stream[object]}
+            with client.post("/completions", body=body, stream=True, **plain) as events:
+                return read(_chunks(events))
+
+        return self.call(attempt)
+
+    def call(self, attempt: Callable[[Any], T]) -> T:
+        for failures in itertools.count():
+            client, pause = next(self._clients), FIRST_PAUSE_SECONDS * 2**failures
+            try:
+                return attempt(client)
+            # Never the server's own words, which may quote the key.
+            except openai.APIStatusError as error:
+                status, asked = error.status_code, error.response.headers.get("retry-after")
+                why = f"answered with status {status}"
+                if status < 500 and status not in PASSING_STATUSES:
+                    raise ServerError(f"the server at {client.base_url} {why}", status) from None
+                pause = _asked_pause(asked) or pause
+            except (openai.APITimeoutError, httpx2.TimeoutException):
+                why = "timed out"
+            except (openai.APIError, httpx2.TransportError, EOFError):
+                why = "is unreachable, or broke off"
+            if failures == self._retries:
+                break
+            time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+        raise ServerError(f"the server at {client.base_url} {why}; run again to resume")
+
+    def _served_name(self, name: str) -> str:
+        served = self.call(lambda client: [model.id for model in client.models.list().data])
+        return served[0] if len(served) == 1 else name
+
+
+def _asked_pause(retry_after: str | None) -> float | None:
+    """Seconds, from a Retry-After header, which holds either those or a date."""
+    if retry_after is None:
+        return None
+    try:
+        return max(0.0, float(retry_after))
+    except ValueError:
+        date = email.utils.parsedate_tz(retry_after)
+        return date and max(0.0, email.utils.mktime_tz(date) - time.time())
+
+
+def _chunks(events: Any) -> Iterator[Chunk]:
+    for choice in (choice for event in events for choice in event["choices"]):
+        yield (chunk := _chunk(choice))
+        if chunk.finish:
+            return
+    raise EOFError
+
+
+def _chunk(choice: dict[str, Any]) -> Chunk:
+    text, finish = choice.get("text") or "", choice.get("finish_reason")
+    given = choice.get("logprobs") or {}
+    if entries := given.get("content"):  # llama.cpp answers in the style of the chat route
+        top = [(one["id"], one["logprob"]) for one in entries[0]["top_logprobs"]]
+        return Chunk(text, [e["id"] for e in entries], [e["logprob"] for e in entries], top, finish)
+    named = (given.get("top_logprobs") or [{}])[0].items()
+    top = [(int(name[9:]), logprob) for name, logprob in named if name.startswith("token_id:")]
+    return Chunk(text, choice.get("token_ids"), given.get("token_logprobs"), top, finish)

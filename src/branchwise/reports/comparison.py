@@ -1,0 +1,59 @@
+"""Two sets of results on the same problems, and whether the new one is a regression."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from branchwise.errors import InputError
+from branchwise.files import Row
+from branchwise.reports.results import MEASURES, by_question, difference
+from branchwise.reports.tables import markdown
+from branchwise.tasks.tables import read_table
+
+
+def read_results(path: Path) -> list[Row]:
+    rows = []
+    for place, cells in read_table(path, ["question", "correct"]):
+        match cells:
+            case {"question": str(), "tokens": {"sampled": int()}} if isinstance(
+                cells.get("reward", cells.get("correct")), int | float
+            ):
+                rows.append(cells)
+            case _:
+                raise InputError(f"{place}: expected a row of `solve` on a problem with an answer")
+    if not rows:
+        raise InputError(f"{path}: no rows found")
+    return rows
+
+
+def compare(
+    old: Sequence[Row], new: Sequence[Row], accuracy_margin: float, token_margin: float
+) -> tuple[str, bool]:
+    """Markdown, and whether the new results pass."""
+    if odd := {row["question"] for row in old} ^ {row["question"] for row in new}:
+        raise InputError(f"only one side has {len(odd)} of the problems, such as {min(odd)!r:.80}")
+    if len(rewarded := {"reward" in row for row in [*old, *new]}) > 1:
+        raise InputError("some rows have a reward, and others do not")
+    quality, scale = ("reward", 1) if rewarded.pop() else ("accuracy", 100)
+
+    def tokens(row: Row) -> float:
+        return float(row["tokens"]["sampled"])
+
+    def mean(rows: Sequence[Row], measure: Callable[[Row], float]) -> float:
+        return fmean(by_question(rows, measure).values())
+
+    checks = [  # what, how it is measured, its unit, and the change allowed in the bad direction
+        (quality + " %" * (scale > 1), MEASURES[quality], scale, -1, accuracy_margin),
+        ("sampled tokens", tokens, 1, 1, token_margin * mean(old, tokens)),
+    ]
+    table = [["", "old", "new", "difference", "95% interval", "allowed", "verdict"]]
+    for name, measure, unit, worse, margin in checks:
+        change, low, high = difference(new, old, measure)
+        means = (f"{unit * mean(rows, measure):.2f}" for rows in (old, new))
+        changes = f"{unit * change:+.2f}", f"{unit * low:+.2f} to {unit * high:+.2f}"
+        verdict = "regression" if worse * change > margin + 1e-9 else "ok"
+        table.append([name, *means, *changes, f"{unit * worse * margin:+.2f}", verdict])
+    passed = all(row[-1] == "ok" for row in table[1:])
+    problems = len({row["question"] for row in old})
+    verdict = f"**{'Passed' if passed else 'Failed'}** on {problems} problems."
+    return f"{verdict}\n\n{markdown(table)}", passed

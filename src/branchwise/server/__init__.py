@@ -1,0 +1,1 @@
+"""Search behind OpenAI's API."""

@@ -1,0 +1,70 @@
+"""A stand-in for vLLM's engine, on a plain transformers model. vLLM itself needs a GPU.
+
+It records each call, which a slow test checks against the source of the pinned release.
+"""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+import torch
+
+from branchwise.models.loading import load_model
+
+CALLS = []  # the name, and the positional and keyword arguments
+
+
+def recorded(name, make):
+    return lambda *args, **kwargs: CALLS.append((name, args, kwargs)) or make(*args, **kwargs)
+
+
+class Engine:
+    def __init__(self, name):
+        self.name, self.models, self.requests = name, {}, {}
+        self.add_request = recorded("add_request", self._add)
+        self.abort_request = recorded("abort_request", lambda names: [*map(self._drop, names)])
+
+    def _drop(self, name):
+        self.requests.pop(name, None)
+
+    def _add(self, name, prompt, options, lora_request):
+        folder = lora_request or self.name
+        self.models[folder] = self.models.get(folder) or load_model(folder)
+        rng = torch.Generator().manual_seed(options.get("seed", 0))
+        self.requests[name] = self.models[folder], [*prompt["prompt_token_ids"]], options, rng
+
+    def step(self):
+        return [self._next(name, *request) for name, request in [*self.requests.items()]]
+
+    def _next(self, name, model, tokens, options, rng):
+        logprobs = model(torch.tensor([tokens])).logits[0].log_softmax(-1)
+        last = logprobs[-1]
+        token = last.argmax().item()
+        if options["temperature"]:
+            token = (last / options["temperature"]).softmax(-1).multinomial(1, generator=rng).item()
+
+        def entries(row, wanted):
+            return {one: SimpleNamespace(logprob=row[one].item()) for one in wanted}
+
+        top = entries(last, [token, *last.topk(options.get("logprobs", 0)).indices.tolist()])
+        prompt = [None, *(entries(row, [t]) for row, t in zip(logprobs, tokens[1:], strict=False))]
+        tokens.append(token)
+        options["max_tokens"] -= 1
+        if finished := not options["max_tokens"]:
+            self._drop(name)
+        return SimpleNamespace(
+            request_id=name,
+            outputs=[SimpleNamespace(token_ids=[token], logprobs=[top], finish_reason=None)],
+            prompt_logprobs=prompt,
+            num_cached_tokens=0,
+            finished=finished,
+        )
+
+
+def install(monkeypatch):
+    module = ModuleType("vllm")
+    module.LLM = recorded("LLM", lambda name, **_: SimpleNamespace(llm_engine=Engine(name)))
+    module.SamplingParams = recorded("SamplingParams", dict)
+    module.LoRARequest = recorded("LoRARequest", lambda name, number, path: path)
+    module.RequestOutputKind = SimpleNamespace(DELTA="DELTA")
+    for name in ("vllm", "vllm.lora.request", "vllm.sampling_params"):
+        monkeypatch.setitem(sys.modules, name, module)

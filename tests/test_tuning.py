@@ -1,0 +1,53 @@
+"""`branchwise tune`."""
+
+from tiny import QUESTIONS
+from workspaces import with_models
+
+from branchwise import Solver
+from branchwise.cli.options import workspace_for
+from branchwise.cli.solve import build_solver
+from branchwise.pipeline import layout
+from branchwise.pipeline.editing import change_params
+from branchwise.pipeline.params import Params
+from branchwise.pipeline.tuning import Tuner
+from branchwise.reports.runs import load_summary
+from branchwise.tasks.store import load_problems
+
+
+def test_it_beats_a_poor_default_and_sees_the_test_problems_only_afterwards(
+    cli, taught, tmp_path, monkeypatch
+):
+    with_models(tmp_path, *taught)
+    change_params(tmp_path, {"search.temperature": 9, "search.merge": "none"})
+    test = {problem.question for problem in load_problems(layout.PROBLEMS / "test.jsonl")}
+    seen, tree = [], Solver.tree
+
+    def spy(self, question):
+        seen.append(question)
+        assert question not in test or "tuned-60" in layout.PARAMS.read_text()
+        return tree(self, question)
+
+    monkeypatch.setattr(Solver, "tree", spy)
+    assert "vs tuned-60" in cli("tune", "--budget", 60, "--trials", 10).out
+    assert sum(question in test for question in seen) == 3 * len(test)
+    tuned, default = (load_summary(layout.TUNING / "tuned-60" / n) for n in ("tuned-60", "default"))
+    assert tuned["accuracy"] > default["accuracy"] + 0.5 and tuned["tokens"] <= 60
+
+    assert Params.load().recommended == "tuned-60"
+    solver = build_solver(workspace_for(None), None, None, None, None, None, None)
+    results = solver.solve_many(load_problems(layout.PROBLEMS / "test.jsonl"))
+    assert sum(result.tokens.sampled for result in results) == tuned["tokens"] * len(test)
+
+
+def test_weak_trials_are_dropped_early_and_finished_ones_are_not_repeated(models, tmp_path):
+    judged = []
+
+    def brevity(rows):
+        judged.extend(rows)
+        return [-row["tokens"]["sampled"] for row in rows]
+
+    tuner = Tuner(Solver(*models(), max_tokens=6), QUESTIONS[:8], 200, brevity)
+    winner, _ = tuner.best([], 10, tmp_path / "trials")
+    first, judged[:] = len(judged), []
+    assert tuner.best([], 10, tmp_path / "trials")[0] == winner
+    assert 0 < first - len(judged) < 10 * 8
