@@ -45,7 +45,8 @@ def own_seconds(method: str, nodes: int) -> float:
     ).model_copy(update={"prune_ratio": 0, "max_tokens": DEPTH, "c_init": 30})
     tree = Tree(Step((0,), ""), 0, settings, (0, 1))
     running, rng, seconds = search(tree, load_method(settings, True)), random.Random(0), 0.0
-    tokens, reply = itertools.count(), None
+    tokens = itertools.count()
+    reply: Any = None
     while True:
         start = time.perf_counter()
         try:

@@ -110,7 +110,7 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
             answers = map(solver.task.grader.extract, texts)
             rows[-1] |= {
                 "forwarded": forwarded,
-                "right": fmean(map(solver.task.judge, some, answers)),
+                "right": fmean(map(bool, map(solver.task.judge, some, answers))),
             }
         found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
     return found | ({"share": useful_share(solver, rows)} if system == "branchwise" else {})
@@ -133,7 +133,8 @@ def useful_share(solver: Solver, rows: Sequence[Row]) -> tuple[float, float]:
 
     square, rates = torch.randn(1024, 1024), []
     onednn = torch.ops.mkldnn._linear_pointwise
-    for multiply in 20 * [torch.mm, lambda a, b: onednn(a, b, None, "none", [], "")]:
+    ways: list[Any] = [torch.mm, lambda a, b: onednn(a, b, None, "none", [], "")]
+    for multiply in 20 * ways:
         start = time.perf_counter()
         multiply(square, square)
         rates.append(2 * 1024**3 / (time.perf_counter() - start))

@@ -3,9 +3,12 @@
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.objects import StateType
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.runtime import flow_run
 from prefect.states import Cancelling, Crashed
 
@@ -17,6 +20,7 @@ from branchwise.pipeline.graph import Stage
 from flows import ROOT, prefix
 
 POLL_SECONDS = 0.5
+TRIES_WHILE_BUSY = 5
 
 
 @flow(flow_run_name="{name} {shard}")
@@ -48,7 +52,7 @@ def _job(machine: Machine, stage: Stage, exchange: Exchange, shard: str, log: Lo
     with get_client(sync_client=True) as client:
         deployment = client.read_deployment_by_name(f"stage/{prefix(machine.settings)}-{pool}")
         for _ in range(machine.settings.retries + 1):
-            run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters)
+            run = _create(client, deployment.id, parameters)
             sign, seen = None, time.monotonic()
             while not (state := client.read_flow_run(run.id).state or Crashed()).is_final():
                 if machine.cancelled.wait(POLL_SECONDS):
@@ -66,3 +70,12 @@ def _job(machine: Machine, stage: Stage, exchange: Exchange, shard: str, log: Lo
                 raise kind(f"{stage.name} {shard} on a worker: {state.message}")
             log(f"the worker with {stage.name} {shard} is lost")
     raise StageError(f"{stage.name} {shard} lost every worker that took it")
+
+
+def _create(client: Any, deployment: uuid.UUID, parameters: dict[str, str]) -> Any:
+    """A server on SQLite refuses this whenever a worker's poll writes at the same moment."""
+    options = {"parameters": parameters, "idempotency_key": uuid.uuid4().hex}
+    for _ in range(TRIES_WHILE_BUSY):
+        with suppress(PrefectHTTPStatusError):
+            return client.create_flow_run_from_deployment(deployment, **options)
+    return client.create_flow_run_from_deployment(deployment, **options)

@@ -12,9 +12,10 @@ from prefect.futures import PrefectFuture, wait
 from prefect.states import Completed, State
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from branchwise.errors import InputError
 from branchwise.operations.exchange import runs_anywhere
-from branchwise.operations.leases import workspace_lock
-from branchwise.operations.local import Machine, StageError
+from branchwise.operations.leases import Cancelled, workspace_lock
+from branchwise.operations.local import Machine
 from branchwise.pipeline import layout
 from branchwise.pipeline.editing import change_params
 from branchwise.pipeline.evaluations import validation_scores
@@ -27,7 +28,7 @@ from flows.dispatch import run_elsewhere
 THREADS = 64  # most tasks wait, for their parents or for a device
 
 
-@flow(task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+@flow(task_runner=ThreadPoolTaskRunner(THREADS))
 def pipeline(targets: list[str] | None = None, overrides: dict[str, Any] | None = None) -> None:
     """Bring `targets` (by default, all stages) up to date.
 
@@ -38,7 +39,7 @@ def pipeline(targets: list[str] | None = None, overrides: dict[str, Any] | None 
         publish()
 
 
-@flow(task_runner=ThreadPoolTaskRunner(THREADS))  # type: ignore[arg-type]
+@flow(task_runner=ThreadPoolTaskRunner(THREADS))
 def iterate(
     max_rounds: int = 5, min_gain: float = 0.0, overrides: dict[str, Any] | None = None
 ) -> None:
@@ -78,7 +79,7 @@ def reproduce(machine: Machine, targets: list[str]) -> None:
         cache_policy=NO_CACHE,
         retries=settings.retries,
         retry_delay_seconds=[settings.retry_seconds * 2**n for n in range(settings.retries or 1)],
-        retry_condition_fn=lambda _, __, state: isinstance(state.data, StageError | OSError),
+        retry_condition_fn=lambda _, __, state: not isinstance(state.data, InputError | Cancelled),
     )
     def run(name: str, parents_ran: list[bool]) -> State[bool]:
         ran = (name in stale or any(parents_ran)) and _run(machine, stages[name])

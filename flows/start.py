@@ -26,6 +26,9 @@ def main(port: int, kinds: str) -> int:
     search_path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
     os.environ.update(BRANCHWISE_WORKSPACE=root, PYTHONPATH=search_path)
     os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "2")
+    os.environ.setdefault(
+        "PREFECT_CLIENT_RETRY_JITTER_FACTOR", "1"
+    )  # or retries meet the same poll
     if kinds and not (os.environ.get(API) and settings.name):
         raise InputError(f"a worker needs {API}, and flows.name in params.yaml")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -6,8 +6,8 @@ rounds:
 
 baselines:
   control: {method: rejection, tokens: 1}  # finds nothing: what the longer training alone brings
-  rejection: {method: rejection, tokens: &tokens 2700000, sampling: {temperature: 0.7}}
+  rejection: {method: rejection, tokens: &tokens 2180000, sampling: {temperature: 0.7}}
   ppo: &online {method: ppo, tokens: *tokens, problems: 32, samples: 8, batch_size: 128, passes: 1,
-                optimiser: muon, learning_rate: 3.0e-4, kl: 0.01, critic: value,
+                optimiser: muon, learning_rate: 1.0e-3, kl: 0.01, critic: value,
                 sampling: {temperature: 0.7}}
   grpo: {<<: *online, method: grpo, batch_size: 256, critic: null}

@@ -39,12 +39,11 @@ class Prefect:
     def __init__(self, url, home):
         self.url, self.home = url, home
         self.variables = {"PREFECT_API_URL": url, "PREFECT_HOME": home, "BRANCHWISE_LEASES": home}
-        self.variables["PREFECT_WORKER_QUERY_SECONDS"] = 0.5
 
     def post(self, path, body):
         headers = {"content-type": "application/json"}
         request = urllib.request.Request(f"{self.url}/{path}", json.dumps(body).encode(), headers)
-        return json.loads(get(request) or "null")
+        return json.loads(until(lambda: get(request) or "null"))  # 503 means: try again
 
     def deployment(self, name):
         return json.loads(until(lambda: get(f"{self.url}/deployments/name/{name}")))["id"]

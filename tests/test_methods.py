@@ -117,6 +117,13 @@ def test_mcts_rollout_backs_up_inner_values():
     assert visits(tree) == {"": 5, "a": 3, "b": 2, "a1.": 1, "a2.": 1, "b1.": 1}
 
 
+def test_leaves_in_flight_take_different_paths_and_leave_no_trace_of_the_virtual_loss():
+    # a is chosen, and counts as lost: −1 + .75/2 < b .5 + .25. Both are expanded together.
+    tree, _ = run("mcts-rollout", c_init=1, leaves=3, rounds=2, score_range=(-1, 1))
+    assert names(tree.expansions) == ["", "a", "b"] and visits(tree) == {"": 2, "a": 1, "b": 1}
+    assert [child.q for child in tree.root.children] == pytest.approx([0.6, 0.5])
+
+
 def test_mcts_alpha_commits_to_the_most_visited_move_and_reuses_its_subtree():
     # The first five simulations are those of MCTS-Rollout above, and a leads by 3 visits to 2.
     # Five more start at a, whose children keep one visit each. Bounds of a1. and a2.:

@@ -28,6 +28,7 @@ settings = st.fixed_dictionaries(
     optional={
         "budget": st.integers(1, 60),
         "n": st.integers(1, 4),
+        "leaves": st.integers(1, 4),
         "beam": st.integers(1, 3),
         "width": st.integers(1, 4),
         "depth": st.integers(1, 4),

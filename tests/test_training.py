@@ -10,12 +10,14 @@ from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
 from branchwise.training import loop
+from branchwise.training.batches import ByLength
 from branchwise.training.examples import IGNORED, imitation_examples
 from branchwise.training.optimisers import Muon
+from branchwise.training.packing import collate_packed, packing_pays
 from branchwise.training.settings import HeadSettings, Lora, SftSettings, VerifierSettings
 from branchwise.training.sft import fine_tune
 from branchwise.training.targets import collate, lambda_returns, value_examples
-from branchwise.training.verifier import fit, new_verifier, score_rollouts, with_new_head
+from branchwise.training.verifier import fit, new_verifier, score_rollouts, values_at, with_new_head
 from branchwise.verifiers.heads import ValueHead, value_loss
 from branchwise.verifiers.model import Verifier
 
@@ -272,3 +274,27 @@ def test_muon_agrees_with_torchs_own(shape):
             optimiser.step()
     ours, theirs = torch.stack(ours), torch.stack(theirs)
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # bfloat16's rounding
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
+def test_rollouts_that_share_a_row_have_the_values_that_they_have_alone(
+    models, codec, rollouts, architecture, attention
+):
+    verifier = Verifier.load(models(architecture)[1])
+    verifier.backbone.set_attn_implementation(attention)
+    examples = value_examples([*rollouts[:3], *rollouts[:2], *rollouts[:2]], codec, verifier.card)
+    packed, plain = collate_packed(examples), collate(examples)
+    assert packing_pays(examples, verifier.backbone) and len(packed["input_ids"]) == 3
+    torch.testing.assert_close(*(values_at(verifier, batch)[0] for batch in (packed, plain)))
+    assert not packing_pays(examples, Verifier.load(models("mistral")[1]).backbone)
+
+
+def test_batches_by_length_hold_each_example_once_and_need_little_padding():
+    lengths = [1 + number % 50 for number in range(203)]
+    sampler = ByLength(lengths, [[index] for index in range(203)], 4, seed=0)
+    order = list(sampler)
+    padded = sum(4 * max(lengths[i] for i in order[at : at + 4]) for at in range(0, 203, 4))
+    assert sorted(order) == list(range(203)) and padded < 1.15 * sum(lengths)
+    sampler.set_epoch(1)
+    assert list(sampler) != order

@@ -25,7 +25,7 @@ def changed_since(root: Path, revision: str, scratch: Path) -> list[tuple[Path, 
         outs = repo.index.outs
         return {repo.fs.relpath(out.fs_path, repo.root_dir): out.hash_info.value for out in outs}
 
-    changed = []
+    changed: list[tuple[Path, Path]] = []
     try:
         with Repo(str(root)) as repo:
             now = pointers(repo)

@@ -52,7 +52,11 @@ def _send(params: Params) -> None:
     metrics = json.loads(layout.METRICS.read_bytes())
     group = os.environ.get("WANDB_RUN_GROUP") or fingerprint(layout.METRICS)[:8]
     settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, disable_git=True)
-    about = {"project": params.tracking.project, "entity": params.tracking.entity, "group": group}
+    about: Row = {
+        "project": params.tracking.project,
+        "entity": params.tracking.entity,
+        "group": group,
+    }
     config = params.model_dump(mode="json")
     with wandb.init(name="pipeline", config=config, settings=settings, **about) as run:
         for name, curve in _curves():

@@ -43,6 +43,7 @@ class SearchSettings(Settings):
 
     # TS-LLM's MCTS and depth-first search
     simulations: PositiveInt = 5
+    leaves: PositiveInt = 1  # simulations in flight together
     c_base: float = Field(19652, gt=0)
     c_init: float = Field(3.0, ge=0)
     move_temperature: float | None = Field(None, ge=0)

@@ -31,7 +31,7 @@ class Worker:
             raise Busy
         future = self._futures[job] = Future()
         self._news.put(job)
-        future.add_done_callback(lambda _: future.cancelled() and self._news.put(job))
+        future.add_done_callback(lambda _: self._news.put(job) if future.cancelled() else None)
         return future
 
     @property

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallb
 from branchwise.errors import InputError
 from branchwise.files import remove
 from branchwise.progress import notice, progress
+from branchwise.training.batches import ByLength
 from branchwise.training.optimisers import MuonWithAdamW
 from branchwise.training.processes import uses_fsdp, wait_for_all, world_size
 from branchwise.training.settings import Lora, Optimisation
@@ -105,6 +106,8 @@ def ours(kind: type) -> Any:
 
 
 class _Ours(Trainer):
+    units: Sequence[Sequence[int]] = ()  # examples that belong in one batch
+
     def __init__(self, model: Any, args: Any, settings: Optimisation, **more: Any) -> None:
         self.settings, self.whole = settings, model
         args._n_gpu = min(args.n_gpu, 1)  # further devices are for further processes
@@ -120,6 +123,14 @@ class _Ours(Trainer):
         if getattr(self, "optimizer", None) is None:
             self.optimizer = optimiser(self.model if model is None else model, self.settings)
         return self.optimizer
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        examples = self.train_dataset
+        lengths = [len(one["input_ids"]) for one in examples] if "input_ids" in examples[0] else [1]
+        if not (self.units or ByLength.pays(lengths)):
+            return super()._get_train_sampler(train_dataset)
+        units = self.units or [[index] for index in range(len(lengths))]
+        return ByLength(lengths, units, self.settings.batch_size, self.args.seed)
 
     def gather(self) -> None:
         """Bring the model that the caller holds up to date. FSDP trains pieces of a copy."""

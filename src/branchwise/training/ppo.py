@@ -131,9 +131,11 @@ class Ppo:
             for rows in torch.tensor(rng.sample(range(count), count)).split(settings.batch_size):
                 old = Experience(*(tensor[rows] for tensor in experience))
                 logprobs, values = self._logprobs(self.policy, old.ids), self._values(old.ids)
-                acted = (tensor[old.acts] for tensor in (logprobs, old.logprobs, old.advantages))
-                loss = clipped_loss(*acted, clip=settings.clip)  # type: ignore[misc]
-                loss = loss + ((values - old.returns)[old.acts] ** 2).mean()
+                at = old.acts
+                loss = clipped_loss(
+                    logprobs[at], old.logprobs[at], old.advantages[at], settings.clip
+                )
+                loss = loss + ((values - old.returns)[at] ** 2).mean()
                 loss.backward()
                 for model, optimiser in zip(
                     [self.policy, self.critic], self.optimisers, strict=True
@@ -148,7 +150,8 @@ class Ppo:
         logits = model(ids[:, :-1], use_cache=False).logits / (
             self.solver.settings.temperature or 1
         )
-        return -torch.nn.functional.cross_entropy(logits.mT, ids[:, 1:], reduction="none")
+        picked: Tensor = logits.gather(2, ids[:, 1:, None])[..., 0] - logits.logsumexp(dim=-1)
+        return picked
 
     def _values(self, ids: Tensor) -> Tensor:
         low, high = self.critic.card.score_range

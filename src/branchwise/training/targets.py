@@ -40,7 +40,7 @@ def training_rows(rows: Sequence[Row], settings: ValueTraining, rng: random.Rand
 
 
 def value_examples(rows: Sequence[Row], codec: Codec, card: VerifierCard) -> list[dict[str, Any]]:
-    """`input_ids`, the `positions` that have a target, and those `targets`."""
+    """`input_ids`, their `prompt`'s length, the `positions` with a target, and the `targets`."""
     prompt_of = functools.lru_cache(maxsize=4096)(codec.prompt)
     low, high = card.score_range
     examples = []
@@ -56,6 +56,7 @@ def value_examples(rows: Sequence[Row], codec: Codec, card: VerifierCard) -> lis
         examples.append(
             {
                 "input_ids": prompt + row["tokens"],
+                "prompt": len(prompt),
                 "positions": [len(prompt) + end - 1 for end in ends],
                 "targets": [low + (high - low) * label for label in labels],
             }

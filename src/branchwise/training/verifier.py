@@ -14,6 +14,7 @@ from branchwise.models.loading import context_length, load_model
 from branchwise.tasks.format import Codec
 from branchwise.training import loop
 from branchwise.training.examples import that_fit
+from branchwise.training.packing import by_prompt, collate_packed, packing_pays
 from branchwise.training.settings import HeadSettings, ValueTraining, VerifierSettings
 from branchwise.training.targets import (
     collate,
@@ -84,21 +85,28 @@ def fit(
             example["input_ids"] = rng.choices(vocabulary, k=len(example["input_ids"]))
     arguments = loop.arguments(settings, len(examples), seed, scratch)
     arguments.update(remove_unused_columns=False, activation_checkpointing=False)
+    packed = packing_pays(examples, verifier.backbone)
     trainer = loop.ours(_ValueTrainer)(
         verifier,
         TrainingArguments(**arguments),
         settings,
-        data_collator=collate,
+        data_collator=collate_packed if packed else collate,
         train_dataset=examples,
     )
+    trainer.units = by_prompt(examples) if packed else ()
     return trainer.run("verifier")
 
 
 def values_at(
     model: torch.nn.Module, batch: dict[str, torch.Tensor]
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
-    mean, spread = model(batch["input_ids"])
-    at = torch.arange(len(mean), device=mean.device)[:, None], batch["positions"]
+    if "rows" in batch:
+        packing = {"position_ids": batch["position_ids"], "attention_mask": batch["mask"]}
+        (mean, spread), rows = model(batch["input_ids"], **packing), batch["rows"]
+    else:
+        mean, spread = model(batch["input_ids"])
+        rows = torch.arange(len(mean), device=mean.device)
+    at = rows[:, None], batch["positions"]
     return mean[at], None if spread is None else spread[at]
 
 

@@ -24,9 +24,11 @@ class Verifier(nn.Module):
         self.card = card
         self.head = ValueHead(backbone.config.hidden_size, card.uncertainty)
 
-    def forward(self, input_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def forward(
+        self, input_ids: torch.Tensor, **packing: Any
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The value after every token. Rows are padded on the right, where no mask is needed."""
-        hidden = self.backbone(input_ids=input_ids, use_cache=False).last_hidden_state
+        hidden = self.backbone(input_ids=input_ids, use_cache=False, **packing).last_hidden_state
         mean, spread = self.head(hidden)
         return mean, spread
 

@@ -26,8 +26,9 @@ def mcts_alpha(tree: Tree) -> Search[list[Node]]:
         node = tree.root
         while node.expandable and (node.children or (yield from tree.expand([node]))):
             priors = _noisy_priors(tree, node, noise)
-            for _ in range(settings.simulations):
-                yield from simulate(tree, node, priors)
+            left = settings.simulations
+            while left:
+                left -= len((yield from simulate(tree, node, left, priors)))
             move = _choose_move(tree, node.children, temperature)
             if game == games - 1:
                 tree.prune(child for child in node.children if child is not move)

@@ -9,10 +9,9 @@ from branchwise.search.tree import Tree
 def mcts_rollout(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []
     yield from tree.expand([tree.root])
-    for _ in range(tree.settings.rounds or ROUNDS):
-        leaf = yield from simulate(tree, tree.root)
-        if leaf.finished and leaf.visits == 1:
-            solutions.append(leaf)
-        if len(solutions) == (tree.settings.n or 1):
-            break
-    return solutions
+    left, wanted = tree.settings.rounds or ROUNDS, tree.settings.n or 1
+    while left and len(solutions) < wanted:
+        leaves = yield from simulate(tree, tree.root, left)
+        solutions += [leaf for leaf in leaves if leaf.finished and leaf.visits == 1]
+        left -= len(leaves)
+    return solutions[:wanted]

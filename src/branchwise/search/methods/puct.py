@@ -28,21 +28,34 @@ def select_child(tree: Tree, node: Node, priors: Sequence[float] | None = None) 
     return children[bounds.index(max(bounds))]
 
 
-def simulate(tree: Tree, root: Node, priors: Sequence[float] | None = None) -> Search[Node]:
-    """Descend to a leaf, expand it, and back up its value. `priors` replace the root's own."""
-    path = [root]
-    while path[-1].children:
-        path.append(select_child(tree, path[-1], priors if path[-1] is root else None))
-    leaf = path[-1]
-    if leaf.expandable:
-        yield from tree.expand([leaf])
-    back_up(path, leaf.value if leaf.viable else tree.worst)
-    return leaf
+def simulate(
+    tree: Tree, root: Node, count: int, priors: Sequence[float] | None = None
+) -> Search[list[Node]]:
+    """Descend to up to `count` leaves, expand them together, and back up their values.
+
+    Until then each descent counts as a loss, which steers the next one elsewhere. `priors` replace
+    the root's own.
+    """
+    paths: dict[Node, list[Node]] = {}
+    while len(paths) < min(count, tree.settings.leaves):
+        path = [root]
+        while path[-1].children:
+            path.append(select_child(tree, path[-1], priors if path[-1] is root else None))
+        if path[-1] in paths:
+            break
+        paths[path[-1]] = path
+        back_up(path, tree.worst)
+    for path in paths.values():
+        back_up(path, -tree.worst, visits=-1)
+    yield from tree.expand([leaf for leaf in paths if leaf.expandable])
+    for leaf, path in paths.items():
+        back_up(path, leaf.value if leaf.viable else tree.worst)
+    return [*paths]
 
 
-def back_up(path: Iterable[Node], value: float) -> None:
+def back_up(path: Iterable[Node], value: float, visits: int = 1) -> None:
     for node in path:
-        node.visits += 1
+        node.visits += visits
         node.total += value
 
 
