@@ -1,12 +1,12 @@
 # Everything here needs only Python 3.11+, git and make.
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
 # uv picks the build of torch that suits the machine, unless pip is pointed at local wheels.
 TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend auto)
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow lint pins
+.PHONY: run test test-slow tools lint pins
 
 run: $(INSTALLED)
 	.venv/bin/dvc repro
@@ -17,6 +17,11 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	.venv/bin/pytest -m slow
+
+# The real servers and checkers that some tests use.
+tools:
+	test -x .tools/bin/llama-server || micromamba create --yes --quiet --prefix $(CURDIR)/.tools \
+		--override-channels --channel conda-forge 'llama.cpp=*=cpu*' seaweedfs actionlint
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check

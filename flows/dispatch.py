@@ -19,7 +19,8 @@ from branchwise.operations.local import Log, Machine, StageError
 from branchwise.pipeline.graph import Stage
 from flows import ROOT, prefix
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1.0
+START_SECONDS = 120  # more, for a job's first sign of life
 TRIES_WHILE_BUSY = 5
 
 
@@ -48,6 +49,7 @@ def run_elsewhere(machine: Machine, stage: Stage, log: Log) -> None:
 def _job(machine: Machine, stage: Stage, exchange: Exchange, shard: str, log: Log) -> None:
     """A job whose worker is lost goes to the pool again."""
     pool = "gpu" if machine.gpus(stage) else "cpu"
+    patience = machine.settings.lost_after
     parameters = {"name": stage.name, "exchange": exchange.name, "shard": shard}
     with get_client(sync_client=True) as client:
         deployment = client.read_deployment_by_name(f"stage/{prefix(machine.settings)}-{pool}")
@@ -61,7 +63,7 @@ def _job(machine: Machine, stage: Stage, exchange: Exchange, shard: str, log: Lo
                 latest = exchange.get(f"alive-{run.id}")
                 if latest != sign or state.type == StateType.SCHEDULED:
                     sign, seen = latest, time.monotonic()
-                elif time.monotonic() - seen > machine.settings.lost_after:
+                elif time.monotonic() - seen > patience + (0 if sign else START_SECONDS):
                     client.set_flow_run_state(run.id, Crashed(message="No sign of life."), True)
             if state.is_completed():
                 return

@@ -1,13 +1,18 @@
 """The docs' examples run, and the docs leave out no setting."""
 
 import re
+import shlex
+import shutil
 
 import pytest
-from commands import ROOT
+from commands import ROOT, get, run, running, until
+from llamacpp import free_port
 from pydantic import BaseModel
+from typer.main import get_command
 
 import branchwise
 from branchwise import Solver
+from branchwise.cli.main import app
 from branchwise.pipeline.workspace import recipes
 from branchwise.search.run import METHODS
 from branchwise.settings import Settings
@@ -15,6 +20,8 @@ from branchwise.tasks.registry import GRADERS, TASKS, load_task
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/extending.md"], re.DOTALL)
+BLOCKS = re.findall(r"```sh\n(.*?)```", "".join(PAGES.values()).replace("\\\n", ""), re.DOTALL)
+COMMANDS = [*dict.fromkeys(re.findall(r"(?<![\w-])branchwise ([^&;#\n]+)", "".join(BLOCKS)))]
 
 
 @pytest.fixture
@@ -72,3 +79,26 @@ def test_links_lead_somewhere(page):
         target = (page.parent / file if file else page).read_text()
         headings = re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_in_the_manual_parses(command):
+    name, *arguments = shlex.split(command)
+    assert get_command(app).commands[name].make_context(name, arguments)
+
+
+def test_the_commands_on_a_workspace_run(smoke, cli, tmp_path):
+    shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
+    own = ("solve", "report", "view", "compare", "tune")
+    commands = [one for one in COMMANDS if one.startswith(own) and "--policy" not in one]
+    assert {one.split()[0] for one in commands} == {*own}
+    for command in commands:
+        assert cli(*shlex.split(command)).out
+
+
+def test_the_serving_example_runs(smoke):
+    (example,) = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/serving.md"], re.DOTALL)
+    with running("branchwise", "serve", "--port", port := free_port(), cwd=smoke):
+        until(lambda: get(f"http://127.0.0.1:{port}/health"))
+        printed = run("python", "-c", example.replace("8000", str(port))).stdout
+    assert 0 < int(printed.split()[-1]) <= 800

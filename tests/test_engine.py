@@ -256,3 +256,14 @@ def test_a_mismatched_verifier_is_caught_on_loading(models, tmp_path, capsys):
     Solver(models("qwen3")[0], verifier, task={"prompt": "{question}"}).load()
     warnings = capsys.readouterr().err
     assert "another policy" in warnings and "another prompt" in warnings
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@torch.inference_mode()
+def test_linear_layers_through_onednn_agree_with_the_plain_ones(models, monkeypatch, architecture):
+    monkeypatch.setattr("branchwise.engine.linear.LEAST_WEIGHTS", 0)
+    plain, tokens = load_model(models(architecture)[0]), [5, 6, 7, 8]
+    runner = CachedRunner(load_model(models(architecture)[0]), 1 << 20)
+    assert "forward" in vars(runner.model.lm_head) or not torch.backends.mkldnn.is_available()
+    found = runner.logits([Cursor(tokens, Meter())], 4)
+    torch.testing.assert_close(found, plain(torch.tensor([tokens])).logits, atol=1e-4, rtol=1e-4)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from branchwise.engine import attention
+from branchwise.engine.linear import use_onednn
 from branchwise.engine.runner import TOKENS_A_FORWARD, Runner
 from branchwise.engine.trie import Cursor, TokenTrie
 
@@ -37,10 +38,11 @@ def why_not_cacheable(model: Any) -> str | None:
 
 class CachedRunner(Runner):
     cached = True
+    _pending: list[tuple["array[int]", int, int]]  # slots, and the range that is new
+    _pending_tokens: list[int]
 
     def __init__(self, model: Any, budget_bytes: int) -> None:
         super().__init__(model)
-        model.set_attn_implementation(attention.NAME)
         config = model.config
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -57,9 +59,13 @@ class CachedRunner(Runner):
         self.slot_bytes = int(sum(map(np.prod, shapes))) * model.dtype.itemsize
         self._budget = max(1, budget_bytes // self.slot_bytes)
         self.trie = TokenTrie()
+        self.adopt(model)
         self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes))
-        self._pending: list[tuple[array[int], int, int]] = []  # slots, and the range that is new
-        self._pending_tokens: list[int] = []
+
+    def adopt(self, model: Any) -> None:
+        model.set_attn_implementation(attention.NAME)
+        use_onednn(model)
+        super().adopt(model)
 
     def logits(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
         logits: torch.Tensor = self.model.get_output_embeddings()(self.hidden(cursors, last))

@@ -12,7 +12,6 @@ from transformers import AutoConfig, GenerationConfig
 from branchwise.engine.backends.local import LocalPolicy
 from branchwise.engine.cache import CachedRunner, why_not_cacheable
 from branchwise.engine.embedder import Embedder
-from branchwise.engine.linear import use_onednn
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.scheduler import Engine
@@ -182,5 +181,4 @@ def _runner(name: str, model: Any, budget: int, settings: EngineSettings) -> Run
     if reason := why_not_cacheable(model):
         notice(f"warning: {name} runs on the plain path, without the prefix cache: {reason}")
         return Runner(model)
-    use_onednn(model)
     return CachedRunner(model, budget)

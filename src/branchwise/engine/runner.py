@@ -39,6 +39,11 @@ class Runner:
             lambda ids: self.model(ids, use_cache=False, logits_to_keep=last).logits[:, -last:],
         ).float()
 
+    def adopt(self, model: Any) -> None:
+        """Run this model of the same shape from now on. It is the runner's to change."""
+        self.model = model
+        self.clear()
+
     def clear(self) -> None:
         """Forget whatever is cached."""
 

@@ -98,6 +98,7 @@ def with_adapters(base: Any, adapters: Sequence[str | Path], with_lm_head: bool)
     for layer in model.modules():
         if isinstance(layer, BaseTunerLayer):
             layer.set_adapter(names)
+    model.shares_weights = model.base_model.shares_weights = True
     return (model if with_lm_head else model.base_model).eval()
 
 

@@ -89,8 +89,7 @@ class Ppo:
         return curve
 
     def _sample(self, problems: Sequence[Problem], rng: random.Random) -> list[Row]:
-        self.sampler.model.load_state_dict(self.policy.state_dict())
-        self.sampler.clear()
+        self.sampler.adopt(copy.deepcopy(self.policy).to(self.sampler.model.dtype))
         solver = self.solver.variant(rng.getrandbits(32), method="sample", n=self.settings.samples)
         finished = solver.run(dict.fromkeys(problems), lambda _, tree: solver.search(tree))
         rollouts = [
