@@ -40,6 +40,7 @@ stages:
       - src/branchwise/models
       - src/branchwise/tasks/format.py
       - src/branchwise/training/base.py
+      - src/branchwise/training/batches.py
       - src/branchwise/training/examples.py
       - src/branchwise/training/loop.py
       - src/branchwise/training/optimisers.py
@@ -59,6 +60,7 @@ stages:
       - stages/sft.py
       - src/branchwise/models
       - src/branchwise/tasks/format.py
+      - src/branchwise/training/batches.py
       - src/branchwise/training/examples.py
       - src/branchwise/training/loop.py
       - src/branchwise/training/optimisers.py
@@ -78,10 +80,9 @@ stages:
         - data/raw
         - stages/reward_model.py
         - src/branchwise/labelling/preferences.py
+        - src/branchwise/models
         - src/branchwise/tasks
-        - src/branchwise/training/loop.py
-        - src/branchwise/training/optimisers.py
-        - src/branchwise/training/reward.py
+        - src/branchwise/training
         - src/branchwise/verifiers/public.py
       params: [seed, task, data.columns, "reward_models.${key}"]
       outs:
@@ -135,6 +136,14 @@ stages:
       - src/branchwise/pipeline/validation.py
     outs: [data/checks/labels.json, reports/data-docs/labels]
 
+  step-source:
+    foreach: ${step_labels}
+    do:
+      cmd: python stages/step_source.py ${key}
+      deps: [data/raw, stages/step_source.py]
+      params: ["step_labels.${key}"]
+      outs: ["data/checks/steps-${key}.json"]
+
   step-labels:
     foreach: ${step_labels}
     do:
@@ -145,7 +154,7 @@ stages:
         - data/checks/labels.json
         - data/labels.parquet
         - data/problems
-        - data/raw
+        - data/checks/steps-${key}.json
         - stages/step_labels.py
         - src/branchwise/engine
         - src/branchwise/labelling
@@ -215,6 +224,7 @@ stages:
         - src/branchwise/solver
         - src/branchwise/tasks
         - src/branchwise/verifiers
+        - plugins
       params: [seed, "pairs.${key}"]
       outs: ["data/pairs/${key}.parquet"]
 
@@ -260,6 +270,7 @@ stages:
         - data/problems
         - stages/search.py
         - src/branchwise/engine
+        - src/branchwise/labelling/outcomes.py
         - src/branchwise/models
         - src/branchwise/pipeline/evaluating.py
         - src/branchwise/pipeline/evaluations.py
@@ -351,6 +362,7 @@ stages:
         - data/problems
         - stages/search.py
         - src/branchwise/engine
+        - src/branchwise/labelling/outcomes.py
         - src/branchwise/models
         - src/branchwise/pipeline/evaluating.py
         - src/branchwise/pipeline/evaluations.py
@@ -404,6 +416,7 @@ stages:
         - data/problems
         - stages/search.py
         - src/branchwise/engine
+        - src/branchwise/labelling/outcomes.py
         - src/branchwise/models
         - src/branchwise/pipeline/evaluating.py
         - src/branchwise/pipeline/evaluations.py

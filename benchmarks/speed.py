@@ -29,11 +29,13 @@ from branchwise.tasks.store import load_problems
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HOME = layout.PROGRESS / "benchmark"
 PEERS = {"its-hub": ["its-hub[lm]==1.2.0"], "llm-reasoners": ["--no-deps", "llm-reasoners==1.0.2"]}
-STEPS = {"width": 4, "depth": 3, "step_tokens": 20, "temperature": 0.7}
+RIVALS = {"beam": ["plain", *PEERS], "mcts": ["llm-reasoners"]}
+STEPS = {"width": 4, "depth": 3, "step_tokens": 20, "max_tokens": 60, "temperature": 0.7}
 WORKLOADS: dict[str, tuple[int, Row]] = {  # problems a repeat, and the search
     "game24-beam": (32, {"method": "beam", "beam": 8, "width": 8, "temperature": 0.6}),
     "game24-mcts": (32, {"method": "mcts", "rounds": 6, "width": 8, "temperature": 0.6}),
     "gsm8k-beam": (4, {"method": "beam", "beam": 2} | STEPS),
+    "gsm8k-full-batch": (32, {"method": "beam", "beam": 2} | STEPS),  # too long for the rivals
     "gsm8k-mcts": (4, {"method": "mcts", "rounds": 2} | STEPS),
     "gsm8k-token-mcts": (2, {"method": "mcts", "rounds": 2, "node": "token", "max_tokens": 6}),
 }
@@ -101,6 +103,7 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
                 [*processes, stack.enter_context(server).pid],
             )
         run = on_engine(solver) if system == "branchwise" else elsewhere(system, solver, url)
+        attended = count_attended(solver) if system == "branchwise" else []
         Path("/proc/self/clear_refs").write_text("5")  # the peak so far was that of loading
         rows = []
         for solver.seed in range(repeats):
@@ -113,15 +116,26 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
                 "right": fmean(map(bool, map(solver.task.judge, some, answers))),
             }
         found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
-    return found | ({"share": useful_share(solver, rows)} if system == "branchwise" else {})
+    return found | ({"rates": useful_rates(solver, rows, sum(attended))} if attended else {})
 
 
 def peak_megabytes(process: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
 
 
-def useful_share(solver: Solver, rows: Sequence[Row]) -> tuple[float, float]:
-    """GFLOPS in the layers' matrices and one projection a sampled token; and the best rate."""
+def count_attended(solver: Solver) -> list[int]:
+    """A list that gains, at each forward pass, how many keys its tokens have to attend to."""
+    counts: list[int] = []
+    for runner in solver.engine.runners:
+        runner.model.base_model.register_forward_pre_hook(
+            lambda _, __, given: counts.append(int((given["position_ids"] + 1).sum())),
+            with_kwargs=True,
+        )
+    return counts
+
+
+def useful_rates(solver: Solver, rows: Sequence[Row], attended: int) -> list[float]:
+    """GFLOPS in weight matrices, with one projection a sampled token; in attention; and at best."""
     import torch
 
     model, settings = solver.engine.runners[0].model, solver.settings
@@ -129,7 +143,8 @@ def useful_share(solver: Solver, rows: Sequence[Row]) -> tuple[float, float]:
     stack = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
     layers = sum(weight.numel() for weight in stack.parameters() if weight.ndim == 2)
     projection /= settings.width if settings.node == "token" else 1
-    work = sum(2 * (row["forwarded"] * layers + row["sampled"] * projection) for row in rows)
+    weights = sum(2 * (row["forwarded"] * layers + row["sampled"] * projection) for row in rows)
+    attention = 4 * attended * model.config.hidden_size * len(stack)
 
     square, rates = torch.randn(1024, 1024), []
     onednn = torch.ops.mkldnn._linear_pointwise
@@ -138,7 +153,8 @@ def useful_share(solver: Solver, rows: Sequence[Row]) -> tuple[float, float]:
         start = time.perf_counter()
         multiply(square, square)
         rates.append(2 * 1024**3 / (time.perf_counter() - start))
-    return work / sum(row["seconds"] for row in rows) / 1e9, max(rates) / 1e9
+    seconds = sum(row["seconds"] for row in rows)
+    return [rate / 1e9 for rate in (weights / seconds, attention / seconds, max(rates))]
 
 
 def prepare_smollm() -> None:
@@ -180,10 +196,9 @@ def table(results: dict[str, Row]) -> str:
         spread = f"{median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
         last = f"{100 * fmean(each['right']):.0f}", f"{rates[system] / rates['branchwise']:.1f}×"
         rows.append([system, spread, *(f"{figure:.0f}" for figure in figures), *last])
-    useful, best = results["branchwise"]["share"]
-    return (
-        f"{markdown(rows)}\nUseful work: {useful:.0f} of {best:.0f} GFLOPS, {useful / best:.0%}.\n"
-    )
+    weights, attention, best = results["branchwise"]["rates"]
+    work = f"{weights:.0f} GFLOPS in weights and {attention:.0f} in attention, of {best:.0f}"
+    return f"{markdown(rows)}\nUseful work: {work}: {(weights + attention) / best:.0%}.\n"
 
 
 def main() -> None:
@@ -200,7 +215,7 @@ def main() -> None:
     for workload in given.workloads:
         if workload.startswith("gsm8k") and not (HOME / "verifier").exists():
             prepare_smollm()
-        rivals = ["plain", *PEERS] if workload.endswith("beam") else ["llm-reasoners"]
+        rivals = RIVALS.get(workload.rpartition("-")[2], [])
         results = {system: in_own_process(workload, system) for system in ["branchwise", *rivals]}
         print(f"## {workload}\n\n{table(results)}", flush=True)
 

@@ -14,7 +14,7 @@ from prefect.states import Cancelling, Crashed
 
 from branchwise.errors import InputError
 from branchwise.operations.exchange import Exchange, offer, receive, work
-from branchwise.operations.leases import Cancelled, workspace_lock
+from branchwise.operations.leases import Cancelled
 from branchwise.operations.local import Log, Machine, StageError
 from branchwise.pipeline.graph import Stage
 from flows import ROOT, prefix
@@ -27,9 +27,8 @@ TRIES_WHILE_BUSY = 5
 @flow(flow_run_name="{name} {shard}")
 def stage(name: str, exchange: str, shard: str = "") -> None:
     """Runs on a worker, in its own clone."""
-    with workspace_lock(ROOT):
-        log = get_run_logger().info
-        work(ROOT, name, Exchange(ROOT, exchange), shard or None, str(flow_run.id), log)
+    log = get_run_logger().info
+    work(ROOT, name, Exchange(ROOT, exchange), shard or None, str(flow_run.id), log)
 
 
 def run_elsewhere(machine: Machine, stage: Stage, log: Log) -> None:

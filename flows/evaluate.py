@@ -7,6 +7,7 @@ from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, Failed, State
 
+from branchwise.errors import InputError
 from branchwise.files import fingerprint, write_text
 from branchwise.operations.local import Machine, check
 from branchwise.pipeline import layout
@@ -29,7 +30,7 @@ def evaluate(checkpoint: str = "", baseline: str = "") -> State[None]:
         new = [str(path) for path in sorted(folders) if not _verdict(str(path)).exists()]
         wanted = [checkpoint] if checkpoint else new
         failed = [one for one in wanted if not _gate(machine, one, baseline)]
-    return Failed(message=f"A regression: {', '.join(failed)}") if failed else Completed()
+    return Failed(message=f"Failed the gate: {', '.join(failed)}") if failed else Completed()
 
 
 def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
@@ -39,9 +40,12 @@ def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
     command = [sys.executable, "-m", "branchwise", "compare", "--", baseline or str(layout.POLICY)]
     ended = machine.run([*command, checkpoint], get_run_logger().info, gpus=1)
     passed = ended.status == 0
-    if not passed and "**Failed**" not in ended.output:
-        check(ended, "compare")
     table = [line for line in ended.output.splitlines() if line.startswith(("|", "**"))]
+    if not passed and "**Failed**" not in ended.output:
+        try:
+            check(ended, "compare")
+        except InputError as error:  # a verdict too, or it would stop every later run
+            table = [f"**Failed**: {error}"]
     text = "\n".join(f"\n{line}\n" if line.startswith("**") else line for line in table) + "\n"
     write_text(_verdict(checkpoint), text)
     create_markdown_artifact(text, "gate")

@@ -1,6 +1,7 @@
 """The whole pipeline, and iteration. Each DVC stage is a task."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, wait
+from prefect.runtime import flow_run
 from prefect.states import Completed, State
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -48,7 +50,7 @@ def iterate(
         while True:
             reproduce(machine, [])
             params = Params.load(ROOT / layout.PARAMS)
-            chain = params.lineage(next(reversed(params.rounds), None))
+            chain = params.last_chain
             scores = validation_scores(params, ROOT)
             if chain:
                 *earlier, last = (scores[name] for name in [None, *chain])
@@ -64,6 +66,7 @@ def iterate(
 @contextmanager
 def in_workspace(overrides: dict[str, Any] | None = None) -> Iterator[Machine]:
     """One run at a time has the workspace. However it ends, its processes end with it."""
+    os.environ.setdefault("WANDB_RUN_GROUP", str(flow_run.name))
     with workspace_lock(ROOT):
         machine = Machine(ROOT, change_params(ROOT, overrides or {}).flows)
         try:
@@ -85,7 +88,9 @@ def reproduce(machine: Machine, targets: list[str]) -> None:
         ran = (name in stale or any(parents_ran)) and _run(machine, stages[name])
         return Completed(name="Completed" if ran else "Skipped", data=ran)
 
-    stages = needed_for(targets, read_stages(ROOT))
+    stages = read_stages(ROOT)
+    needed_for([*settings.gpus], stages)  # refuses a misspelt name
+    stages = needed_for(targets, stages)
     futures: dict[str, PrefectFuture[Any]] = {}
     for name, stage in stages.items():
         parents: Any = [futures[parent] for parent in stage.parents]
@@ -97,8 +102,11 @@ def reproduce(machine: Machine, targets: list[str]) -> None:
 
 def _run(machine: Machine, stage: Stage) -> bool:
     log = get_run_logger().info
-    if not (machine.settings.distributed and runs_anywhere(stage)):
-        return machine.reproduce(stage, log)
+    if not (
+        machine.settings.distributed and runs_anywhere(stage, Params.load(ROOT / layout.PARAMS))
+    ):
+        said = machine.reproduce(stage, log)
+        return "Running stage" in said or "didn't change" not in said
     if "didn't change" in machine.dvc(log, "repro", "--single-item", "--dry", stage.name):
         return False
     run_elsewhere(machine, stage, log)

@@ -17,9 +17,11 @@ from servers import serving
 from tiny import QUESTIONS, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
+from branchwise.engine.scheduler import Job
 from branchwise.models.loading import load_model, load_tokenizer
 from branchwise.search.requests import Likelihood
 from branchwise.search.run import METHODS
+from branchwise.server.worker import Worker
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
 from branchwise.training.loop import with_lora
@@ -152,7 +154,7 @@ def test_a_run_whose_server_is_killed_says_so_and_resumes(gguf, tmp_path):
     assert [row["question"] for row in rows((tmp_path / "out.jsonl").read_text())] == QUESTIONS[:12]
 
 
-def bare_server(trouble=lambda body: None):
+def bare_server(trouble=lambda body: None, finish="stop"):
     """It streams text alone, and refuses `n` and log-probabilities."""
 
     def answer(path, body):
@@ -161,7 +163,7 @@ def bare_server(trouble=lambda body: None):
         body = json.loads(body)
         if body.get("n", 1) > 1 or body.get("logprobs"):
             return 400, b"{}"
-        pieces = [("it is", None), (" 19.\nThe", None), (" answer is 19.", "stop")]
+        pieces = [("it is", None), (" 19.\nThe", None), (" answer is 19.", finish)]
         events = ({"choices": [{"text": t, "finish_reason": why}]} for t, why in pieces)
         return trouble(body) or (
             200,
@@ -184,6 +186,28 @@ def test_a_server_with_text_alone_serves_what_it_can_and_the_rest_is_refused_by_
         ]:
             with pytest.raises(InputError, match=message):
                 remote(models, url, **settings).load()
+
+
+def test_a_completion_that_the_server_cut_is_unfinished(models):
+    with bare_server(finish="length") as url:
+        assert remote(models, url).solve("q").status == "unfinished"
+
+
+def test_a_retry_goes_to_the_next_server(models):
+    with bare_server(lambda _: (503, b"")) as down, bare_server() as up:
+        result = remote(models, [down, up], method="sample", n=64, retries=1).solve("q")
+    assert [candidate.answer for candidate in result.candidates] == ["19"] * 64
+
+
+def test_a_prompt_that_the_server_refuses_fails_no_other_request(models):
+    with bare_server(lambda body: len(body["prompt"]) > 60 and (400, b"{}")) as url:
+        solver = remote(models, url, method="sample", n=8)
+        worker = Worker(solver.load(), 4, 0)
+        jobs = [Job(solver.search(solver.tree(q))) for q in ("q", "1 plus 2 " * 30, "r")]
+        first, refused, last = [*map(worker.submit, jobs)]
+        assert refused.exception().status == 400
+        assert len(first.result()) == len(last.result()) == 8
+        worker.close()
 
 
 def test_requests_are_bounded_and_shared_among_servers(models):

@@ -76,9 +76,12 @@ def test_every_name_is_documented():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        target = (page.parent / file if file else page).read_text()
-        headings = re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
-        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+        target = (page.parent / file).resolve() if file else page
+        assert target.is_file()
+        headings = re.findall(r"^#+ (.*)", PAGES.get(target, "").lower(), re.MULTILINE)
+        assert not anchor or anchor in [
+            re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings
+        ]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,5 +1,8 @@
 """The engine against a plain forward pass of the stock model."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -48,7 +51,9 @@ def test_logprobs_and_scores_agree_with_a_plain_forward_pass(
     policy, verifier = models(architecture)
     solver = Solver(policy, verifier, device=device, **SMALL, **settings)
     done = trees(solver, QUESTIONS[::7])
-    assert all(runner.cached == settings.get("cache", True) for runner in solver.engine.runners)
+    assert {isinstance(r, CachedRunner) for r in solver.engine.runners} == {
+        settings.get("cache", True)
+    }
 
     plain_policy, plain_verifier = load_model(policy), Verifier.load(verifier)
     nodes = [node for one in done for node in one.tree.nodes[1:]]
@@ -267,3 +272,14 @@ def test_linear_layers_through_onednn_agree_with_the_plain_ones(models, monkeypa
     assert "forward" in vars(runner.model.lm_head) or not torch.backends.mkldnn.is_available()
     found = runner.logits([Cursor(tokens, Meter())], 4)
     torch.testing.assert_close(found, plain(torch.tensor([tokens])).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_dropped_solver_frees_its_cache_at_once(models):
+    gc.disable()
+    try:
+        (solver := Solver(*models(), max_tokens=8)).solve(QUESTIONS[0])
+        runners = [*map(weakref.ref, solver.engine.runners)]
+        del solver
+        assert [runner() for runner in runners] == [None, None]
+    finally:
+        gc.enable()

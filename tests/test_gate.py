@@ -1,5 +1,6 @@
 """`branchwise compare`, and the workflow that runs it."""
 
+import json
 import shutil
 
 import pytest
@@ -8,8 +9,12 @@ from commands import ROOT, commit, program, run
 from safetensors.torch import load_file, save_file
 from workspaces import with_models
 
-from branchwise.files import write_jsonl
+from branchwise.files import write_json, write_jsonl
+from branchwise.models.cards import CARD
+from branchwise.models.loading import adapter_chain
+from branchwise.pipeline.checkpoints import changed_since
 from branchwise.pipeline.params import read_yaml
+from branchwise.pipeline.workspace import init
 
 
 def results(path, right, tokens, questions=range(100)):
@@ -83,6 +88,25 @@ def test_the_workflows_commands_gate_a_changed_pointer_in_a_fresh_clone(taught, 
     damage(origin / "models/policy")
     publish()
     assert "**Failed**" in workflow(second, 1)
+
+
+def test_a_changed_adapter_is_fetched_with_its_old_base_and_a_rounds_verifiers_count(tmp_path):
+    init(tmp_path, "custom")
+    (tmp_path / "dvc.yaml").write_text("stages: {}\n")
+    verifiers = "rounds/r1/models/verifiers"
+
+    def publish(version):
+        write_json(tmp_path / "models/base/config.json", {"version": version})
+        adapter = {"base_model_name_or_path": "models/base", "version": version}
+        write_json(tmp_path / "models/policy/adapter_config.json", adapter)
+        write_json(tmp_path / verifiers / "value" / CARD, {"version": version})
+        run("dvc", "add", "models/base", "models/policy", verifiers, cwd=tmp_path)
+        return commit(tmp_path)
+
+    first, _ = publish(1), publish(2)
+    policy, verifier = changed_since(tmp_path, first, tmp_path / ".progress/old")
+    assert verifier[1] == tmp_path / verifiers / "value"
+    assert json.loads((adapter_chain(policy[0])[0] / "config.json").read_text()) == {"version": 1}
 
 
 def test_actionlint_accepts_the_workflows():

@@ -47,6 +47,27 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
         ({"rounds": {"beam": {"after": "."}}}, "'beam' names more than one"),
         ({"task": {"name": "alignment"}}, "reward.model and a task without answers"),
         ({"iteration": {"distil": {"epochs": 0}}}, "iteration.distil: set epochs or steps"),
+        (
+            {"search": {"backend": "remote", "urls": "http://127.0.0.1:1"}},
+            "a server would not have",
+        ),
+        (
+            {
+                "rollouts": {"sampling": {"backend": "remote", "urls": "http://127.0.0.1:1"}},
+                "sft": {},
+            },
+            "rollouts.sampling: a server",
+        ),
+        (
+            {
+                "step_labels": {"cut": {"sampling": {"budget": 9}}},
+                "verifiers": {},
+                "heads": {},
+                "rounds": {},
+                "baselines": {},
+            },
+            "budget cannot be set here",
+        ),
         ({"base": {}}, "set either model, or config"),
         ({"task": {"prompt": "Solve it"}}, "prompt must contain {question}"),
     ],
@@ -65,7 +86,8 @@ def imported_by(file):
 
 
 PLUMBING = (
-    r"/(errors|files|progress|settings|pipeline/(layout|rounds|stage|tracking)|tasks/store)\.py$"
+    r"/(errors|files|progress|settings|shards|tasks/store"
+    r"|pipeline/(layout|rounds|stage|tracking))\.py$"
 )
 
 

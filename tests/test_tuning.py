@@ -47,7 +47,7 @@ def test_weak_trials_are_dropped_early_and_finished_ones_are_not_repeated(models
         return [-row["tokens"]["sampled"] for row in rows]
 
     tuner = Tuner(Solver(*models(), max_tokens=6), QUESTIONS[:8], 200, brevity)
-    winner, _ = tuner.best([], 10, tmp_path / "trials")
+    winner = tuner.best([], 10, tmp_path / "trials")
     first, judged[:] = len(judged), []
-    assert tuner.best([], 10, tmp_path / "trials")[0] == winner
+    assert tuner.best([], 10, tmp_path / "trials") == winner
     assert 0 < first - len(judged) < 10 * 8

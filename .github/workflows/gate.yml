@@ -19,6 +19,7 @@ defaults:
 
 jobs:
   compare:
+    if: ${{ !github.event.created }}  # a first push has nothing to compare with
     runs-on: ubuntu-latest  # a large model needs a runner with a GPU
     env:
       BASE: ${{ github.event.pull_request.base.sha || github.event.before }}

@@ -14,6 +14,7 @@ class ServerError(OSError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.owner: object = None  # the one job that it concerns, if the others can go on
 
 
 @contextmanager

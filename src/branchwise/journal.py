@@ -3,11 +3,12 @@
 import glob
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from branchwise.files import Row, json_line
+from branchwise.progress import progress
 from branchwise.shards import ShardDone, current_shard
 
 SHARD_MARK = ".shard-"
@@ -64,6 +65,17 @@ class Journal:
         number, total, _ = self._shard or (0, 1, 1)
         done = self._offsets.keys() | self._elsewhere
         return [index for index in range(number, count, total) if index not in done]
+
+    def fill(
+        self, count: int, label: str, work: Callable[[list[int]], Iterable[tuple[int, Row]]]
+    ) -> Self:
+        """Has `work` do the items that are left. It yields their positions among those."""
+        if todo := self.todo(count):
+            with progress(label, len(self) + len(todo), len(self)) as advance:
+                for position, row in work(todo):
+                    self.add(todo[position], row)
+                    advance()
+        return self
 
     def add(self, index: int, row: Mapping[str, Any]) -> None:
         self._append(index, f"{index} {json_line(row)}".encode())

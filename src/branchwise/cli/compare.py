@@ -45,6 +45,8 @@ def run_compare(
         policy, verifiers = (name, None) if kind_of(name) == "policy" else (None, [name])
         round = "0" if workspace else None
         solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
+        if policy and solver.settings.backend == "remote":
+            raise InputError(f"a server would not have {name}: compare policies on another backend")
         if source:
             columns = options.columns_of(None, workspace, source)
             problems = [problem for _, problem in read_problems(source, solver.task, columns)]
@@ -65,7 +67,6 @@ def run_compare(
         scratch = workspace.root / layout.PROGRESS / "compare" if workspace else Path(temporary)
         pairs: list[tuple[Any, Any]] = [(old, new)]
         if since and workspace:
-            # Within the workspace, so that an old adapter finds its base.
             remove(scratch / "old")
             pairs = changed_since(workspace.root, since, scratch / "old")
         verdicts = [

@@ -77,7 +77,7 @@ def _defaults(
     """The recommended search; for another method, only its models and the shared settings."""
     params = workspace.params
     run = params.run(params.recommended)
-    defaults = params.search | params.searches[params.recommended] | {"method": run.method}
+    defaults = params.search_settings(params.recommended)
     if given.get("method", run.method) != run.method:
         models = run.model_dump(include={"verifier", "embedder"})
         defaults = params.search | models

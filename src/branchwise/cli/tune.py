@@ -42,14 +42,14 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     tuner, name = Tuner(solver, validation, budget, quality), f"tuned-{budget}"
     scratch = root / layout.PROGRESS / name / fingerprint(job_of(solver, validation), budget)
     scratch.mkdir(parents=True, exist_ok=True)
-    winner, _ = tuner.best([*rivals.values()], trials, scratch / "trials")
+    winner = tuner.best([*rivals.values()], trials, scratch / "trials")
 
     # The choice is stored before any test problem is seen.
     recommended = params.searches[params.recommended]
     entry = {key: value for key, value in recommended.items() if key not in UNSET}  # its models
     entry |= {key: UNSET[key] for key in params.search if key in UNSET}  # which it would inherit
     entry |= winner | {"budget": budget}
-    change_params(root, {f"searches.{name}": entry} | ({"recommended": name} if adopt else {}))
+    change_params(root, {f"searches.{name}": entry})
 
     test, folders = load_problems(root / layout.PROBLEMS / "test.jsonl"), {}
     for run, settings in ({name: winner} | rivals).items():
@@ -60,5 +60,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
         with atomic(folders[run]) as folder:
             equivalent = solver.task.grader.equivalent
             save_run(folder, about, {variant.seed: journal}, equivalent, False, reward)
+    if adopt:  # last, as an interrupted run has to resume against the same default
+        change_params(root, {"recommended": name})
     print(f"searches.{name} is now in {layout.PARAMS}{', and recommended' * adopt}: {winner}\n")
     print(tables.markdown(tables.results(collect_metrics(folders, {}))), end="")

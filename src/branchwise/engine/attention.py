@@ -13,7 +13,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 NAME = "branchwise_trie"
-BLOCK_SIZES = (1, 4, 16, 64)
+BLOCK_SIZES = (1, 4, 8, 16, 32, 64)
 READ_COST = 12  # of fetching a key and value, in units of attending to them from one token
 # Keys and values fetched at once. On a CPU they should stay in its cache until they are used.
 FETCHED_BYTES = {"cpu": 3 << 20, "cuda": 256 << 20}
@@ -25,6 +25,8 @@ class Layout:
     def __init__(self, paths: np.ndarray, lengths: np.ndarray, pools: list[torch.Tensor]) -> None:
         """`paths` (tokens, longest) has each token's prefix as slots, itself last, then -1."""
         self.pools = pools  # a layer: (slots, 2, heads, head size)
+        # In half precision, torch's attention on a CPU is far slower.
+        self.dtype = torch.float32 if pools[0].is_cpu else pools[0].dtype
         count = len(paths)
         self._written = paths[np.arange(count), lengths - 1].astype(np.int64)
 
@@ -47,6 +49,7 @@ class Layout:
         keys = np.full(shape, paths[0, 0], dtype=np.int64)
         keys[places] = paths[rows, positions]
         self._keys = keys
+        self.key_counts = np.diff(block_starts, append=numbers[-1, -1] + 1).tolist()  # a block
         self._key_positions = np.zeros(shape, dtype=np.int32)
         self._key_positions[places] = positions
 
@@ -75,7 +78,7 @@ class Layout:
                 distances = self._positions[:, :, None] - self._key_positions[:, None, :]
                 visible = visible & (distances < window)
             mask = torch.where(torch.from_numpy(visible).to(device), 0.0, -torch.inf)
-            self._masks[window, device] = mask.to(self.pools[0].dtype).repeat(1, groups, 1)[:, None]
+            self._masks[window, device] = mask.to(self.dtype).repeat(1, groups, 1)[:, None]
         return self._masks[window, device]
 
 
@@ -110,7 +113,7 @@ def trie_attention(
     key_heads, (blocks, keys), block = key.shape[1], read.shape, layout.block
     groups = heads // key_heads
     # Query heads that share a key head become further rows, so no key is ever repeated.
-    query = pad(query[0], (0, 0, 0, blocks * block - count))
+    query = pad(query[0].to(layout.dtype), (0, 0, 0, blocks * block - count))
     query = query.reshape(key_heads, groups, blocks, block, size).permute(2, 0, 1, 3, 4)
     query = query.reshape(blocks, key_heads, groups * block, size)
     mask = layout.mask(sliding_window, groups, pool.device)
@@ -120,14 +123,16 @@ def trie_attention(
     at_once = max(1, most // (keys * pool[0].nbytes))
     for start in range(0, blocks, at_once):
         part = slice(start, start + at_once)
-        fetched = pool.index_select(0, read[part].flatten())
-        key, value = fetched.view(-1, keys, 2, key_heads, size).permute(2, 0, 3, 1, 4)
+        used = max(layout.key_counts[part])
+        fetched = pool.index_select(0, read[part, :used].flatten()).to(layout.dtype)
+        key, value = fetched.view(-1, used, 2, key_heads, size).permute(2, 0, 3, 1, 4)
+        visible = mask[part, ..., :used]
         outputs.append(
-            scaled_dot_product_attention(query[part], key, value, mask[part], scale=scaling)
+            scaled_dot_product_attention(query[part], key, value, visible, scale=scaling)
         )
     output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
     output = output.unflatten(2, (groups, block)).permute(0, 3, 1, 2, 4)
-    return output.reshape(1, blocks * block, heads, size)[:, :count], None
+    return output.reshape(1, blocks * block, heads, size)[:, :count].to(pool.dtype), None
 
 
 AttentionInterface.register(NAME, trie_attention)

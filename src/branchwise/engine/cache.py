@@ -37,7 +37,6 @@ def why_not_cacheable(model: Any) -> str | None:
 
 
 class CachedRunner(Runner):
-    cached = True
     _pending: list[tuple["array[int]", int, int]]  # slots, and the range that is new
     _pending_tokens: list[int]
 

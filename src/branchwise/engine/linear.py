@@ -15,7 +15,8 @@ def use_onednn(model: Any) -> None:
     if not torch.backends.mkldnn.is_available():
         return
     for module in model.modules():
-        if type(module) not in (torch.nn.Linear, Conv1D) or hasattr(module, "_hf_hook"):
+        # A forward of its own is ours already, or a hook of a device map.
+        if type(module) not in (torch.nn.Linear, Conv1D) or "forward" in vars(module):
             continue
         weight = module.weight
         if weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= LEAST_WEIGHTS:

@@ -1,5 +1,6 @@
 """An engine from the names of its models."""
 
+import gc
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from transformers import AutoConfig, GenerationConfig
 
 from branchwise.engine.backends.local import LocalPolicy
 from branchwise.engine.cache import CachedRunner, why_not_cacheable
-from branchwise.engine.embedder import Embedder
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.scheduler import Engine
@@ -52,8 +52,10 @@ def load_engine(
     settings: EngineSettings,
     verifiers: Sequence[str] = (),
     outcome: str | None = None,
-    embedder: str | None = None,
 ) -> Engine:
+    if torch.cuda.is_initialized():  # what an earlier engine left would shrink this one's share
+        gc.collect()
+        torch.cuda.empty_cache()
     device = pick_device(settings.device)
     names = (settings.verifier_devices or settings.device).split(",")
     verifier_devices = itertools.cycle([pick_device(name.strip()) for name in names])
@@ -100,7 +102,6 @@ def load_engine(
         actor,
         Ensemble(members) if len(members) > 1 else next(iter(members), None),
         scorers[outcome] if outcome else None,
-        Embedder(embedder, device) if embedder else None,
     )
     if len({scorer.score_range for scorer in engine.scorers}) > 1:
         raise InputError(f"the outcome model {outcome} and the verifier differ in score range")

@@ -72,6 +72,11 @@ class Draft:
             self.emitted, self.logprob = len(tokens), 0.0
         return done
 
+    def cut(self, codec: Codec) -> None:
+        """End it unfinished, where it is."""
+        if rest := tuple(self.cursor.tokens[self.emitted :]):
+            self.steps += (_step(codec, rest, self.logprob, Ending.OPEN),)
+
     def deliver(self) -> Completed:
         """Hand in the finished steps. Returns the request's answer if they complete it."""
         order = self.order

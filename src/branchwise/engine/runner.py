@@ -15,8 +15,6 @@ TOKENS_A_FORWARD = 2048
 class Runner:
     """The reference that the cached path is tested against."""
 
-    cached = False
-
     def __init__(self, model: Any) -> None:
         self.model = model
         self.device = model.device

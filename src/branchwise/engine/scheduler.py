@@ -1,6 +1,7 @@
 """Runs many problems' searches at once, and answers their requests in batches."""
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -44,8 +45,10 @@ class Engine:
         self.context = min([policy.context, *(scorer.context for scorer in self.scorers)])
         self.active: dict[Job[Any], None] = {}  # an ordered set, oldest first
         self._replies: list[tuple[Job[Any], Any]] = []  # for the jobs that can go on
+        live: Any = weakref.WeakMethod(self._live)  # a cycle would keep a dropped engine's models
         for runner in self.runners:
-            runner.live = self._live
+            if runner.live is tuple:
+                runner.live = lambda: live()()
 
     def run(self, jobs: Iterable[Job[T]], batch: int) -> Iterator[tuple[Job[T], T]]:
         """Each job with its result, as it ends. At most `batch` jobs are in flight."""

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -50,9 +51,13 @@ class PublicScorer:
     """Someone else's process reward model. It reads text, so it may have its own tokenizer."""
 
     score_range, components, context = (0.0, 1.0), 0, sys.maxsize
+    REMEMBERED = 4096
 
     def __init__(self, model: StepModel, runner: Runner, codec: Codec) -> None:
         self.runners = [runner]
+        # The search's live paths are in the policy's tokens, so the latest stand in for them.
+        self._latest: deque[list[int]] = deque(maxlen=self.REMEMBERED)
+        runner.live = self._latest.copy
         self._model, self._codec = model, codec
 
     def score(self, wanted: Wanted) -> list[Value]:
@@ -61,6 +66,7 @@ class PublicScorer:
             question, solution = _texts(node, self._codec)
             steps = [step.strip() for step in self._codec.format.split(solution)]
             cursors.append(Cursor(self._model.encode(question, steps)[-runner.context :], meter))
+        self._latest.extendleft(cursor.tokens for cursor in cursors)
         chances = self._model.log_odds(runner.hidden(cursors)[:, 0]).sigmoid()
         return [*map(Value, chances.tolist())]
 

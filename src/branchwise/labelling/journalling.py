@@ -1,11 +1,10 @@
 """Labelling work on the engine, a row a problem, resumed where an earlier attempt stopped."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from branchwise.files import Row
 from branchwise.journal import Journal
-from branchwise.progress import progress
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 from branchwise.solver.solver import Solver
@@ -20,10 +19,8 @@ def journalled(
     label: str,
 ) -> Journal:
     """`scratch` is named for the stage's inputs, and `label` tells its journals apart."""
-    journal = Journal(scratch / label.replace(" ", "-"), scratch.name)
-    todo = journal.todo(len(problems))
-    with progress(label, len(journal) + len(todo), len(journal)) as advance:
-        for done in solver.run((problems[index] for index in todo), work) if todo else ():
-            journal.add(todo[done.index], done.output)
-            advance()
-    return journal
+
+    def rows(todo: list[int]) -> Iterator[tuple[int, Row]]:
+        return ((one.index, one.output) for one in solver.run((problems[i] for i in todo), work))
+
+    return Journal(scratch / label.replace(" ", "-"), scratch.name).fill(len(problems), label, rows)

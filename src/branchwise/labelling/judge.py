@@ -10,7 +10,6 @@ from branchwise.files import Row
 from branchwise.journal import Journal
 from branchwise.labelling.journalling import journalled
 from branchwise.labelling.settings import PairSettings
-from branchwise.progress import progress
 from branchwise.search.requests import Likelihood, Search
 from branchwise.search.tree import Tree
 from branchwise.solver.solver import Solver
@@ -56,7 +55,7 @@ def _ask_server(questions: Sequence[str], model: str, url: str, scratch: Path) -
     settings = {"backend": "remote", "urls": url, "served_as": model, "retries": 2}
     servers = Servers(model, EngineSettings.parse(settings, "judge_url"))
 
-    def ask(index: int) -> float | None:
+    def ask(index: int) -> Row:
         turns = [{"role": "user", "content": questions[index]}]
         reply = servers.call(
             lambda client: client.chat.completions.create(
@@ -64,15 +63,10 @@ def _ask_server(questions: Sequence[str], model: str, url: str, scratch: Path) -
             )
         )
         verdict = re.match(r"\W*(yes|no)\b", (reply.choices[0].message.content or "").lower())
-        return float(verdict[1] == "yes") if verdict else None
+        return {"label": float(verdict[1] == "yes") if verdict else None}
 
     journal = Journal(scratch / "judging", scratch.name)
-    todo = journal.todo(len(questions))
-    with (
-        progress("judging", len(questions), len(journal)) as advance,
-        ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads,
-    ):
-        for index, label in zip(todo, threads.map(ask, todo), strict=True):
-            journal.add(index, {"label": label})
-            advance()
-    return journal
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        return journal.fill(
+            len(questions), "judging", lambda todo: enumerate(threads.map(ask, todo))
+        )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from branchwise.files import Row
 from branchwise.journal import Journal
 from branchwise.labelling.settings import RewardSettings
-from branchwise.progress import progress
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task
 
@@ -40,12 +39,11 @@ class Outcomes:
     def labelled(self, rollouts: Sequence[Row], scratch: Path) -> Iterator[Row]:
         """The rollouts with their outcomes, resumed where an earlier attempt stopped."""
         chunks = [rollouts[at : at + ROWS_A_CHUNK] for at in range(0, len(rollouts), ROWS_A_CHUNK)]
-        journal = Journal(scratch / "labels", scratch.name)
-        todo = journal.todo(len(chunks))
-        with progress("labels", len(journal) + len(todo), len(journal)) as advance:
-            for index in todo:
-                journal.add(index, {"outcomes": self.of(chunks[index])})
-                advance()
+        journal = Journal(scratch / "labels", scratch.name).fill(
+            len(chunks),
+            "labels",
+            lambda todo: enumerate({"outcomes": self.of(chunks[i])} for i in todo),
+        )
         for chunk, entry in zip(chunks, journal, strict=True):
             yield from (row | found for row, found in zip(chunk, entry["outcomes"], strict=True))
 

@@ -21,8 +21,7 @@ from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.splits import identity
 from branchwise.tasks.tables import Record, column_key, read_table
-
-SHEPHERD_TAG = "ки"
+from branchwise.verifiers.public import SHEPHERD_TAG
 
 
 def label_steps(

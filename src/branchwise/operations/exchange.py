@@ -9,15 +9,18 @@ import shlex
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
+
+from ruamel.yaml import YAML
 
 from branchwise.errors import InputError
 from branchwise.files import write_bytes
 from branchwise.journal import SHARD_MARK
+from branchwise.operations.leases import workspace_lock
 from branchwise.operations.local import Log, Machine, check
 from branchwise.pipeline import layout
-from branchwise.pipeline.graph import Stage, read_stages
+from branchwise.pipeline.graph import Stage, between_dvc_writes, read_stages
 from branchwise.pipeline.params import Params
 from branchwise.shards import SHARD_VARIABLE
 
@@ -64,49 +67,47 @@ class Exchange:
             self._fs.rm(self._folder, recursive=True)
 
 
-def runs_anywhere(stage: Stage) -> bool:
+def runs_anywhere(stage: Stage, params: Params) -> bool:
     """Raw files are not versioned, and the report is wanted here."""
     raw = any(Path(dep).is_relative_to(layout.RAW) for dep in stage.deps)
-    return not (raw or stage.meta.get("local"))
+    imports = {f"step-labels@{name}" for name, entry in params.step_labels.items() if entry.file}
+    return not (raw or stage.name in imports or stage.meta.get("local"))
 
 
 def offer(machine: Machine, stage: Stage, exchange: Exchange, log: Log) -> None:
     """The coordinator's side: all that a worker needs to run the stage."""
     if stage.parents:
-        machine.dvc(log, "push", *stage.parents)
+        machine.dvc(log, "push", "--with-deps", *stage.parents)
     exchange.put(str(layout.PARAMS), (machine.root / layout.PARAMS).read_bytes())
     lock = machine.root / LOCK
-    with _between_dvc_writes(machine.root):
+    with between_dvc_writes(machine.root):
         content = lock.read_bytes() if lock.exists() else b"schema: '2.0'\n"
     exchange.put(str(LOCK), content)
 
 
-@contextmanager
-def _between_dvc_writes(root: Path) -> Iterator[None]:
-    from dvc.repo import Repo
-
-    with Repo(str(root), _wait_for_lock=True) as repo, repo.lock:
-        yield
-
-
 def receive(machine: Machine, stage: Stage, log: Log) -> None:
-    if "Running stage" in machine.dvc(log, "repro", "--single-item", "--pull", stage.name):
+    if "Running stage" in machine.reproduce(stage, log, "--pull"):
         log(f"warning: the worker's code or inputs differ, so {stage.name} ran here again")
 
 
 def work(root: Path, name: str, exchange: Exchange, shard: str | None, job: str, log: Log) -> None:
     """The worker's side: one shard of a stage, or else the stage, after its shards."""
-    for file in (layout.PARAMS, LOCK):
-        if (content := exchange.get(str(file))) is None:
-            raise InputError(f"{exchange.name} is not on this clone's remote; is it the same one?")
-        write_bytes(root / file, content)
-    settings = Params.load(root / layout.PARAMS).flows
-    machine, stage = Machine(root, settings), read_stages(root)[name]
-    for stale in _shard_files(root):
-        stale.unlink()
-    with _reporting(exchange, job, shard, settings.lost_after / BEATS):
+    params, lock = exchange.get(str(layout.PARAMS)), exchange.get(str(LOCK))
+    if not (params and lock):
+        raise InputError(f"{exchange.name} is not on this clone's remote; is it the same one?")
+    settings = Params.parse(YAML(typ="safe").load(params)).flows
+    beat = settings.lost_after / BEATS
+    with ExitStack() as held:
+        with _reporting(exchange, job, None, beat):  # the clone's other pool may be at work
+            held.enter_context(workspace_lock(root))
+        write_bytes(root / layout.PARAMS, params)
+        write_bytes(root / LOCK, lock)
+        for stale in _shard_files(root):
+            stale.unlink()
+        held.enter_context(_reporting(exchange, job, shard, beat))
+        machine, stage = Machine(root, settings), read_stages(root)[name]
         if stage.parents:
-            machine.dvc(log, "pull", "--force", *stage.parents)
+            machine.dvc(log, "pull", "--force", "--with-deps", *stage.parents)
         for journal in exchange.journals():
             if _belongs(journal, shard):
                 write_bytes(root / journal, exchange.get(journal) or b"")

@@ -71,7 +71,8 @@ def _hold(
     """Any `count` of the files, locked."""
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as opened:
-        files = {path: opened.enter_context(path.open("a")) for path in paths}
+        foreign = {path for path in paths if path.exists() and not os.access(path, os.W_OK)}
+        files = {p: opened.enter_context(p.open("r" if p in foreign else "a")) for p in paths}
         locked: dict[Path, IO[str]] = {}
         while True:
             for path, file in files.items():

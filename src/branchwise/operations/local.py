@@ -52,10 +52,10 @@ class Machine:
             raise InputError(f"dvc status failed: {done.stderr.strip()}")
         return set(json.loads(done.stdout))
 
-    def reproduce(self, stage: Stage, log: Log) -> bool:
-        """Whether it had to run."""
-        ended = self.run([*DVC, "repro", "--single-item", stage.name], log, self.gpus(stage))
-        return "Running stage" in check(ended, stage.name) or "didn't change" not in ended.output
+    def reproduce(self, stage: Stage, log: Log, *options: str) -> str:
+        """The end of what DVC said."""
+        command = [*DVC, "repro", "--single-item", *options, stage.name]
+        return check(self.run(command, log, self.gpus(stage)), stage.name)
 
     def dvc(self, log: Log, *arguments: str) -> str:
         return check(self._supervise([*DVC, *arguments], log, {}, []), f"dvc {arguments[0]}")

@@ -9,7 +9,7 @@ from branchwise.pipeline.params import Params
 from branchwise.pipeline.rounds import Home
 
 START = Home()
-_SHARED_BY_GREEDY = {"split", "only", "max_tokens", "depth", "finish_at_limit"}
+_SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
 
 
 class Evaluation(NamedTuple):
@@ -25,9 +25,8 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
     """By name: that of a search, or OWNER/RUN."""
     plan = {}
     for name in params.searches:
-        run = params.run(name)
-        settings = params.search | params.searches[name] | {"method": run.method}
-        plan[name] = Evaluation(layout.RUNS / name, settings, versus=run.versus)
+        settings = params.search_settings(name)
+        plan[name] = Evaluation(layout.RUNS / name, settings, versus=params.run(name).versus)
     search = plan[params.recommended].settings | {"save_trees": False}
     validation = search | {"split": "validation", "only": None, "seeds": None}
     shared = _SHARED_BY_GREEDY | params.ENGINE_KEYS

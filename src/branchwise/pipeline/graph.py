@@ -1,7 +1,8 @@
 """The stages of a workspace, as DVC resolves them from dvc.yaml and params.yaml."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,16 +21,24 @@ class Stage(NamedTuple):
     meta: dict[str, Any]
 
 
+@contextmanager
+def between_dvc_writes(root: Path) -> Iterator[Any]:
+    """DVC rewrites dvc.lock in place. It holds this lock then, but not while a stage runs."""
+    from dvc.repo import Repo
+
+    with Repo(str(root), _wait_for_lock=True) as repo, repo.lock:
+        yield repo
+
+
 def read_stages(root: Path) -> dict[str, Stage]:
-    """Each after its parents. It takes none of DVC's locks, so stages may be running."""
+    """Each after its parents."""
     import networkx
     from dvc.dependency import ParamsDependency
-    from dvc.repo import Repo
 
     def paths(files: list[Any]) -> list[str]:
         return [Path(os.path.relpath(file.fs_path, repo.root_dir)).as_posix() for file in files]
 
-    with Repo(str(root)) as repo:
+    with between_dvc_writes(root) as repo:
         graph = repo.index.graph  # an edge leads from a stage to one that it needs
         return {
             stage.name: Stage(

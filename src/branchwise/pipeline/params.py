@@ -74,6 +74,10 @@ class Params(Settings):
     def load(cls, path: Path = layout.PARAMS) -> Self:
         return cls.parse(read_yaml(path), where=str(path))
 
+    def search_settings(self, name: str) -> dict[str, Any]:
+        """What is set for an entry of `searches`, and its method."""
+        return self.search | self.searches[name] | {"method": self.run(name).method}
+
     def run(self, name: str) -> SearchRun:
         return SearchRun.parse({**self.search, **self.searches[name]}, f"searches.{name}")
 
@@ -83,6 +87,10 @@ class Params(Settings):
     def lineage(self, round: str | None) -> list[str]:
         """The rounds that lead to this one, and itself."""
         return [*self.lineage(Path(self.rounds[round].after).name), round] if round else []
+
+    @property
+    def last_chain(self) -> list[str]:
+        return self.lineage(next(reversed(self.rounds), None))
 
     def round_number(self, round: str | None) -> int:
         return len(self.lineage(round))
@@ -128,8 +136,11 @@ class Params(Settings):
     def _check(self) -> Self:
         if load_task(self.task).checkable == bool(self.reward.model):
             raise ValueError("reward.model and a task without answers (alignment) go together")
-        self._check_iteration()
+        if self.reward.model and any(not entry.file for entry in self.step_labels.values()):
+            raise ValueError("step_labels from rollouts need a task with answers")
         _refer("recommended", "search", self.recommended, self.searches)
+        _refer("gate.split", "split", self.gate.split, self.data.splits)
+        self._check_iteration()
         if both := self.verifiers.keys() & (self.heads.keys() | {PROMPTED}):
             raise ValueError(f"verifiers.{min(both)}: that name is taken")
         for name, verifier in self.verifiers.items():
@@ -144,7 +155,9 @@ class Params(Settings):
         samplers |= {f"baselines.{name}": entry for name, entry in self.baselines.items()}
         for key, sampler in samplers.items():
             SolverSettings.parse(sampler.sampling, f"{key}.sampling")
-            if fixed := sampler.sampling.keys() & {"method", "n", "verifier"}:
+            # A step whose rollouts a budget had cut off would be labelled wrong.
+            unpaid = {"budget"} if key.startswith("step_labels") else set()
+            if fixed := sampler.sampling.keys() & {"method", "n", "verifier", *unpaid}:
                 raise ValueError(f"{key}.sampling: {min(fixed)} cannot be set here")
         for name, pairs in self.pairs.items():
             key = f"pairs.{name}.search"
@@ -155,7 +168,22 @@ class Params(Settings):
             _refer(f"searches.{name}", "split", run.split, self.data.splits)
             _refer(f"searches.{name}.versus", "search", run.versus, self.searches)
             self._check_solver(f"searches.{name}", run)
+        self._check_remote()
         return self
+
+    def _check_remote(self) -> None:
+        """A server has one policy, and would pass it off as each of several."""
+        several = {
+            "iteration.collect.search": self.rounds and self.collecting_search,
+            f"searches.{self.recommended}": (self.rounds or self.baselines)
+            and self.search_settings(self.recommended),
+            "rollouts.sampling": self.sft.checkpoints > 1 and self.rollouts.sampling,
+        }
+        for key, settings in several.items():
+            if settings and settings.get("backend") == "remote":
+                raise ValueError(
+                    f"{key}: a server would not have each policy that this is run with"
+                )
 
     def _check_iteration(self) -> None:
         names = [*self.searches, *self.rounds, *self.baselines]
@@ -180,9 +208,7 @@ class Params(Settings):
             raise ValueError("iteration.distil: set epochs or steps, as sft has none")
         if self.rounds:
             key = "iteration.collect.search"
-            self._check_solver(key, search := SolverSettings.parse(self.collecting_search, key))
-            if search.backend == "remote":
-                raise ValueError(f"{key}: a server would not have each round's new policy")
+            self._check_solver(key, SolverSettings.parse(self.collecting_search, key))
             for verifier in self.verifiers.values():
                 overridden(verifier, self.iteration.reverify)
 

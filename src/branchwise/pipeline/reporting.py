@@ -163,11 +163,15 @@ class Report:
         """The runs that stand for round 0."""
         first = next(iter(self.params.rounds), None)
         runs = {run: f"{first}/start-{run}" for run in ("greedy", "validation")}
+        if not first:
+            runs["greedy"] = next(
+                (n for n, r in self.metrics.items() if r["method"] == "greedy"), ""
+            )
         return runs | {"search": self.params.recommended}
 
     def _by_round(self) -> list[Row]:
         """Along the chain that ends in the last round."""
-        chain = self.params.lineage(next(reversed(self.params.rounds), None))
+        chain = self.params.last_chain
         names = [self._start(), *({r: f"{n}/{r}" for r in ("greedy", "search")} for n in chain)]
         return [
             {"round": number} | {run: score(self.metrics[own[run]]) for run in ("greedy", "search")}

@@ -22,11 +22,10 @@ from branchwise.reports import tables
 def track(params: Params) -> None:
     if params.tracking.mode == "disabled" or not importlib.util.find_spec("wandb"):
         return
-    mode = params.tracking.mode or os.environ.get("WANDB_MODE", "offline")
     try:
         subprocess.run(
             [sys.executable, "-m", __name__],
-            env=os.environ | {"WANDB_MODE": mode, "WANDB_SILENT": "true"},
+            env=os.environ | {"WANDB_SILENT": "true"},
             stdin=subprocess.DEVNULL,  # so it cannot ask for a key
             capture_output=True,
             timeout=params.tracking.timeout,
@@ -47,6 +46,7 @@ def _curves() -> Iterator[tuple[str, list[Row]]]:
 
 
 def _send(params: Params) -> None:
+    os.environ["WANDB_MODE"] = params.tracking.mode or os.environ.get("WANDB_MODE", "offline")
     import wandb
 
     metrics = json.loads(layout.METRICS.read_bytes())
@@ -82,5 +82,4 @@ def _artifact(wandb: Any, record: Path) -> Any:
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("WANDB_MODE", Params.load().tracking.mode or "offline")
     _send(Params.load())

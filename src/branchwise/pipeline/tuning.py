@@ -42,8 +42,8 @@ class Tuner:
         search = UNSET | self.fixed | dict(settings) | {"budget": self.budget}
         return self.solver.variant(self.solver.seed + seed, **search)
 
-    def best(self, rivals: Sequence[Row], trials: int, journal: Path) -> tuple[Row, float]:
-        """The winner and its mean on validation. `rivals` go straight to the final."""
+    def best(self, rivals: Sequence[Row], trials: int, journal: Path) -> Row:
+        """The winner on validation. `rivals` go straight to the final."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(
             study_name="tune",
@@ -69,7 +69,7 @@ class Tuner:
             runs = [self._solve(settings, self.problems, seed) for seed in FINAL_SEEDS]
             scores.append(fmean(map(fmean, runs)))
             notice(f"{scores[-1]:.3f} on validation: {settings}")
-        return self.fixed | finalists[scores.index(max(scores))], max(scores)
+        return self.fixed | finalists[scores.index(max(scores))]
 
     def _trial(self, trial: optuna.Trial) -> float:
         trial.set_user_attr("settings", settings := self._suggest(trial))
@@ -98,7 +98,7 @@ class Tuner:
         }
         if method == "sample":
             return settings
-        merges = ["exact", "embedding"] if engine.embedder else ["exact"]
+        merges = ["exact", "embedding"] if self.solver.settings.embedder else ["exact"]
         settings["merge"] = trial.suggest_categorical("merge", merges)
         if engine.verifier and engine.verifier.components and len(engine.scorers) == 1:
             settings["select"] = trial.suggest_categorical("select", ["value", "ucb", "thompson"])

@@ -17,6 +17,7 @@ GUIDED = (
     *("best-first", "litesearch", "mcts-simulate"),
     *("dvts", "rebase"),
 )
+BEAMS = ("beam", "dvts")
 USE_PRIORS = ("tree-sample", "mcts", "mcts-alpha", "mcts-rollout")
 METHODS = {
     name: "branchwise.search.methods.{0}:{0}".format(name.replace("-", "_"))
@@ -62,7 +63,8 @@ def search(tree: Tree, method: Method) -> Search[list[Node]]:
         taken = {member for node in tree.nodes for member in node.merged} | {*solutions}
         others = [node for node in tree.nodes if node.finished and node not in taken]
         yield from tree.score(others)
-        wanted = max((settings.n or settings.beam) - sum(node.finished for node in solutions), 0)
+        most = settings.n or (settings.beam if settings.method in BEAMS else len(tree.nodes))
+        wanted = max(most - sum(node.finished for node in solutions), 0)
         solutions += sorted(others, key=lambda node: -node.value)[:wanted]
     yield from tree.score([node for node in solutions if node.finished])
     return solutions

@@ -49,9 +49,12 @@ class Worker:
             running = [*self.engine.active]
             try:
                 ended = self.engine.advance()
-            except Exception as error:  # it costs this batch, and not the server
+            except Exception as error:  # it costs one job or this batch, and not the server
                 logging.getLogger("branchwise").exception("the engine failed")
-                self.engine.reset()
+                if owner := getattr(error, "owner", None):
+                    self.engine.drop(running := [owner])
+                else:
+                    self.engine.reset()
                 ended = [(job, error) for job in running]
             for job, output in ended:
                 self._end(job, output)

@@ -1,14 +1,14 @@
 """Solving many problems so that an interrupted run continues where it stopped."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import branchwise
 from branchwise.engine.settings import reward_format
-from branchwise.files import fingerprint
+from branchwise.files import Row, fingerprint
 from branchwise.journal import Journal
-from branchwise.progress import notice, progress
+from branchwise.progress import notice
 from branchwise.search.settings import SearchSettings
 from branchwise.shards import current_shard
 from branchwise.solver.solver import Solver
@@ -27,24 +27,22 @@ def solve_resumably(
 ) -> Journal:
     """A journal of `row`, `tree` and `seconds` a problem. `also` are further files that matter."""
     journal = Journal(journal_path, job_of(solver, problems, keep_trees, also))
-    todo = journal.todo(len(problems))
-    if todo and len(journal):
-        notice(f"{label}: {len(journal)} of {len(problems)} problems are already done")
-    if not todo:
-        return journal
-    solver.load()  # not on the clock
     sharing = shard.local if (shard := current_shard()) else 1  # processes on this clock
-    with progress(label, len(journal) + len(todo), len(journal)) as advance:
+
+    def entries(todo: list[int]) -> Iterator[tuple[int, Row]]:
+        if len(journal):
+            notice(f"{label}: {len(journal)} of {len(problems)} problems are already done")
+        solver.load()  # not on the clock
         clock = time.perf_counter()
         for position, result in solver.as_completed(
-            (problems[index] for index in todo), keep_tree=keep_trees
+            (problems[i] for i in todo), keep_tree=keep_trees
         ):
             seconds = time.perf_counter() - clock
             clock += seconds
             entry = {"row": result.row(), "tree": result.tree, "seconds": seconds / sharing}
-            journal.add(todo[position], entry | {"siblings": result.similarity_degree})
-            advance()
-    return journal
+            yield position, entry | {"siblings": result.similarity_degree}
+
+    return journal.fill(len(problems), label, entries)
 
 
 def job_of(

@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from branchwise.engine.settings import PROMPTED, PROMPTED_TOP_TOKENS, EngineSettings, reward_format
 from branchwise.errors import InputError
-from branchwise.search.run import USE_PRIORS, load_method
+from branchwise.search.run import USE_PRIORS, Method, load_method
 from branchwise.search.settings import SearchSettings
 
 
@@ -34,13 +34,13 @@ class SolverSettings(SearchSettings, EngineSettings):
             needs[f"verifier={PROMPTED}"] = True, PROMPTED_TOP_TOKENS
         return needs
 
-    def check(self, components: dict[str, int]) -> None:
-        """Refuse what cannot work, given the index size of each trained verifier's posterior."""
-        load_method(self, has_verifier=bool(self.verifier or self.outcome_verifier))
+    def check(self, components: dict[str, int]) -> Method:
+        """The method, if all can work with the trained verifiers' posteriors of these sizes."""
+        method = load_method(self, has_verifier=bool(self.verifier or self.outcome_verifier))
         if self.needs_embedder and not self.embedder:
             raise InputError(f"merge={self.merge} needs an embedder")
         if not self.needs_uncertainty:
-            return
+            return method
         setting = (
             f"select={self.select}" if self.select != "value" else f"aggregate={self.aggregate}"
         )
@@ -51,3 +51,4 @@ class SolverSettings(SearchSettings, EngineSettings):
             )
         if self.outcome_verifier:
             raise InputError(f"{setting} draws from one posterior, so unset outcome_verifier")
+        return method

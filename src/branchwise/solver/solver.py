@@ -13,7 +13,7 @@ from branchwise.search.aggregation import aggregate
 from branchwise.search.keys import problem_key
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Search, T
-from branchwise.search.run import load_method, search
+from branchwise.search.run import search
 from branchwise.search.saving import tree_record
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Tree
@@ -58,7 +58,6 @@ class Solver:
         self.policy, self.seed = os.fspath(policy), seed
         verifiers = [verifier] if isinstance(verifier, str | os.PathLike) else verifier or []
         settings["verifier"] = [os.fspath(name) for name in verifiers]
-        settings["method"] = method or ("beam" if verifiers else "greedy")
         settings = {
             k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()
         }
@@ -67,21 +66,27 @@ class Solver:
         self.task = resolve_task(task, [PolicyCard.find(self.policy), *cards.values()])
         self._components = {n: c.uncertainty.components for n, c in cards.items() if c.uncertainty}
         self._engine: Engine | None = None
-        self._adopt({**self.task.search_defaults, **settings})
+        defaults = {"method": "beam" if verifiers else "greedy", **self.task.search_defaults}
+        self._adopt(defaults | settings | ({"method": method} if method else {}))
 
     def _adopt(self, settings: Mapping[str, Any]) -> None:
         self.settings = SolverSettings.parse(settings)
-        self.settings.check(self._components)
-        self._method = load_method(self.settings, has_verifier=True)
+        self._method = self.settings.check(self._components)
         if self._engine:
-            self._check_backend(self._engine)
+            self._equip(self._engine)
 
-    def _check_backend(self, engine: "Engine") -> None:
+    def _equip(self, engine: "Engine") -> None:
+        """Refuse what the back end cannot serve, and load the embedder once it is needed."""
         for setting, needs in self.settings.needs_of_policy().items():
             if lacking := engine.policy.lacks(*needs):
                 raise InputError(f"{setting} needs {lacking}, which this back end does not give")
         if self.settings.needs_embedder and not engine.embedder:
-            raise InputError(f"merge={self.settings.merge} needs an embedder, and none is loaded")
+            from branchwise.engine.embedder import Embedder
+            from branchwise.models.loading import pick_device
+
+            engine.embedder = Embedder(
+                str(self.settings.embedder), pick_device(self.settings.device)
+            )
 
     def variant(self, seed: int | None = None, **search: Any) -> Self:
         """A solver on the same loaded models, with these search settings changed."""
@@ -108,9 +113,8 @@ class Solver:
                 settings,
                 settings.verifier,
                 settings.outcome_verifier,
-                settings.embedder if settings.needs_embedder else None,
             )
-            self._check_backend(engine)
+            self._equip(engine)
             self._engine = engine
         return self._engine
 

@@ -1,6 +1,5 @@
 """Fine-tuning a sentence-transformers model to tell which steps say the same (Fetch, 3.1.2)."""
 
-import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,12 @@ from sentence_transformers import (
 )
 from transformers import set_seed
 
-from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.models.loading import explained, without_load_report
 from branchwise.training import loop
+from branchwise.training.examples import held_out
 from branchwise.training.settings import EmbedderSettings
 
-HELD_OUT_SHARE = 0.1
 MARGIN = 1e-4
 
 
@@ -58,18 +56,15 @@ def train_embedder(
 ) -> tuple[loop.Curve, Row]:
     """Also returns the correlation with the labels of held-out problems, before and after."""
     set_seed(seed)
-    questions = sorted({pair["question"] for pair in pairs})
-    if len(questions) < 2:
-        raise InputError(f"pairs.{settings.pairs}: pairs from two problems at least are needed")
-    held = {*random.Random(seed).sample(questions, max(1, int(HELD_OUT_SHARE * len(questions))))}
-    held_out = [pair for pair in pairs if pair["question"] in held]
+    held = held_out((pair["question"] for pair in pairs), seed, f"pairs.{settings.pairs}")
+    unseen = [pair for pair in pairs if pair["question"] in held]
     training = [{k: p[k] for k in ("a", "b", "label")} for p in pairs if p["question"] not in held]
 
     with explained(start), without_load_report():
         model = SentenceTransformer(start)
     model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
     model.config.pad_token_id = model.tokenizer.pad_token_id
-    before = correlation(model, held_out)
+    before = correlation(model, unseen)
     trainer = loop.ours(_Trainer)(
         model,
         SentenceTransformerTrainingArguments(
@@ -81,8 +76,8 @@ def train_embedder(
     )
     curve = trainer.run("embedder")
     model.save(str(output), create_model_card=False)
-    figures = {"before": before, "after": correlation(model, held_out)}
-    return curve, {"format_version": 1, "held_out_pairs": len(held_out), "correlation": figures}
+    figures = {"before": before, "after": correlation(model, unseen)}
+    return curve, {"format_version": 1, "held_out_pairs": len(unseen), "correlation": figures}
 
 
 def correlation(model: Any, pairs: Sequence[Row]) -> float | None:

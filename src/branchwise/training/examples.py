@@ -1,7 +1,8 @@
 """Worked solutions as training examples, and the policy folders that training leaves."""
 
 import functools
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,3 +47,10 @@ def save_policy(
     tokenizer.save_pretrained(folder)
     identity = identity or fingerprint(*sorted(folder.glob("*.safetensors")))
     PolicyCard(task=task, identity=identity).save(folder)
+
+
+def held_out(questions: Iterable[str], seed: int, what: str) -> set[str]:
+    """A tenth of the distinct questions, on which to measure a model of pairs."""
+    if len(distinct := sorted({*questions})) < 2:
+        raise InputError(f"{what}: pairs from two training problems at least are needed")
+    return {*random.Random(seed).sample(distinct, max(1, len(distinct) // 10))}

@@ -35,7 +35,6 @@ class Experience(NamedTuple):
     ids: Tensor
     acts: Tensor  # whether the policy chose that token
     logprobs: Tensor
-    values: Tensor
     advantages: Tensor
     returns: Tensor
 
@@ -119,7 +118,7 @@ class Ppo:
         rewards += (columns == last) * torch.tensor(outcomes, device=device)[:, None]
         advantage = advantages(rewards, values, settings.discount, settings.gae_lambda)
         whitened = (advantage - advantage[acts].mean()) / (advantage[acts].std(correction=0) + 1e-6)
-        return Experience(ids, acts, logprobs, values, whitened, advantage + values)
+        return Experience(ids, acts, logprobs, whitened, advantage + values)
 
     def _update(self, experience: Experience, share_left: float, rng: random.Random) -> float:
         settings, count, losses = self.settings, len(experience.ids), []

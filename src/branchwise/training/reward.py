@@ -1,6 +1,5 @@
 """A reward model from preference pairs, through TRL (the Bradley-Terry loss)."""
 
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -10,14 +9,12 @@ from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, set_seed
 from trl import RewardConfig, RewardTrainer
 
-from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.models.loading import Loading, explained, pick_device, without_load_report
 from branchwise.training import loop
+from branchwise.training.examples import held_out
 from branchwise.training.settings import RewardModelSettings
 from branchwise.verifiers.public import Classifier, classifier_input
-
-HELD_OUT_SHARE = 0.1
 
 
 def train_reward_model(
@@ -29,10 +26,7 @@ def train_reward_model(
 ) -> Row:
     """Returns the loss curve, and how often it ranks the pairs of held-out questions rightly."""
     set_seed(seed)
-    questions = sorted({question for question, _, _ in pairs})
-    if len(questions) < 2:
-        raise InputError("a reward model needs pairs on two training problems at least")
-    held = {*random.Random(seed).sample(questions, max(1, int(HELD_OUT_SHARE * len(questions))))}
+    held = held_out((question for question, _, _ in pairs), seed, "a reward model")
     model, tokenizer = _untrained(settings.model)
 
     def ids(question: str, reply: str) -> list[int]:

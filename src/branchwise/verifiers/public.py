@@ -145,6 +145,7 @@ def classifier_input(
     if tokenizer.chat_template:
         turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
         return {"input_ids": _chat(tokenizer, turns)[-longest:]}
+    tokenizer.truncation_side = "left"
     encoded = dict(tokenizer([(question, answer)], truncation=True, max_length=longest))
     return {name: rows[0] for name, rows in encoded.items()}
 

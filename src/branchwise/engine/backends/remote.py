@@ -30,6 +30,7 @@ class RemotePolicy(Policy):
             next, self._probe, max_tokens=1
         )
         self._logprobs = sample.logprobs is not None
+        self._top_tokens = 0  # the most that the server has been seen to give
         if sample.tokens and sample.text.strip() not in codec.text((*sample.tokens,)):
             raise InputError(f"the server's model has another tokenizer than {name}")
 
@@ -40,10 +41,11 @@ class RemotePolicy(Policy):
     def lacks(self, logprobs: bool, top_tokens: int) -> str | None:
         if logprobs and not self._logprobs:
             return "log-probabilities"
-        if top_tokens:
+        if top_tokens > self._top_tokens:
             sample = self._first_chunk(self._probe, top_tokens)
             if sample is None or len(sample.top) < top_tokens:
                 return f"the ids of the {top_tokens} likeliest tokens"
+            self._top_tokens = top_tokens
         return None
 
     def submit(self, order: Order) -> None:
@@ -53,7 +55,14 @@ class RemotePolicy(Policy):
     def step(self) -> Completed:
         completed: Completed = []
         for future in wait(self._running, WAIT_SECONDS, FIRST_COMPLETED).done:
-            order, draft = self._running.pop(future), future.result()
+            if completed and future.exception():
+                continue  # raised at the next step, so that these answers are not lost
+            order = self._running.pop(future)
+            try:
+                draft = future.result()
+            except ServerError as error:
+                error.owner = order.owner if error.status else None
+                raise
             order.meter.tokens += draft.drawn  # how much of the prefix was cached is not known
             completed += draft.deliver()
         return completed
@@ -95,7 +104,12 @@ class RemotePolicy(Policy):
             draft = replace(blank, cursor=blank.cursor.fork())  # an attempt starts afresh
             for pick in self._picks(chunks):
                 if draft.order.cancelled or draft.append(self.codec, *pick):
-                    break
+                    return draft
+            if not draft.drawn:
+                raise ServerError(
+                    "the server has no room for another token: raise its context", 400
+                )
+            draft.cut(self.codec)  # at a limit of the server's own
             return draft
 
         options = blank.sampling._asdict() | ({"logprobs": 1} if self._logprobs else {})
@@ -118,4 +132,5 @@ class RemotePolicy(Policy):
                 (tokens,) = codec.steps([text], finished=False)
                 yield from ((token, logprob / len(tokens)) for token in tokens)
                 text, logprob = "", 0.0
-        yield codec.end, 0.0
+        if chunk.finish != "length":
+            yield codec.end, 0.0

@@ -35,11 +35,11 @@ class Servers:
     def __init__(self, name: str, settings: EngineSettings) -> None:
         self._retries = settings.retries
         key = os.environ.get(settings.api_key_variable) or "none"
-        clients = [
+        self._clients = [
             openai.OpenAI(base_url=url, api_key=key, timeout=settings.timeout, max_retries=0)
             for url in settings.urls
         ]
-        self._clients = itertools.cycle(clients)
+        self._turns = itertools.count()
         self.model = settings.served_as or self._served_name(name)
 
     def stream(
@@ -60,8 +60,10 @@ class Servers:
         return self.call(attempt)
 
     def call(self, attempt: Callable[[Any], T]) -> T:
+        turn = next(self._turns)
         for failures in itertools.count():
-            client, pause = next(self._clients), FIRST_PAUSE_SECONDS * 2**failures
+            client = self._clients[(turn + failures) % len(self._clients)]
+            pause = FIRST_PAUSE_SECONDS * 2**failures
             try:
                 return attempt(client)
             # Never the server's own words, which may quote the key.

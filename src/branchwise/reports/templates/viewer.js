@@ -13,7 +13,8 @@ function listProblems() {
   const verdicts = { true: "✓", false: "✗", null: "·" };
   const options = trees.flatMap((one, at) => {
     const question = one.nodes[0][fields.indexOf("text")].slice(0, 80);
-    const label = `${verdicts[one.correct]} ${one.id}: ${question}`;
+    const seed = one.seed === null ? "" : ` (seed ${one.seed})`;
+    const label = `${verdicts[one.correct]} ${one.id}: ${question}${seed}`;
     return $("wrong").checked && one.correct !== false ? [] : [new Option(label, at)];
   });
   $("problem").replaceChildren(...options);
