@@ -49,7 +49,7 @@ def test_the_report_shows_runs_and_keeps_text_as_text(models, visit, cli, tmp_pa
             seed: solve_resumably(solver.variant(seed), problems, tmp_path / f"{name}{seed}", name)
             for seed in (0, 1)
         }
-        about = {"split": "test", "seeds": [0, 1], "settings": {}}
+        about = {"method": name, "split": "test", "seeds": [0, 1], "settings": {}}
         save_run(layout.RUNS / name, about, journals, str.__eq__, False)
     assert "vs greedy" in cli("report").out
 
