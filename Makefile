@@ -16,7 +16,7 @@ test: $(INSTALLED)
 	.venv/bin/pytest
 
 test-slow: $(INSTALLED)
-	.venv/bin/pytest -m slow
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup
 
 # The real servers and checkers that some tests use.
 tools:

@@ -65,7 +65,10 @@ def taught(tmp_path_factory):
     return policy, tiny.make_verifier(root / "verifier", policy)
 
 
-@pytest.fixture(scope="session", params=[pytest.param("wheel", marks=pytest.mark.slow)])
+ON_ONE_WORKER = [pytest.mark.slow, pytest.mark.xdist_group("smoke")]  # it takes minutes to make
+
+
+@pytest.fixture(scope="session", params=[pytest.param("wheel", marks=ON_ONE_WORKER)])
 def smoke(tmp_path_factory):
     from installing import installed_smoke, wheel
 

@@ -90,7 +90,7 @@ def test_every_command_in_the_manual_parses(command):
     assert get_command(app).commands[name].make_context(name, arguments)
 
 
-def test_the_commands_on_a_workspace_run(smoke, cli, tmp_path):
+def test_the_commands_on_a_workspace_run(smoke, plugins, cli, tmp_path):
     shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
     own = ("solve", "report", "view", "compare", "tune")
     commands = [one for one in COMMANDS if one.startswith(own) and "--policy" not in one]

@@ -186,7 +186,7 @@ def screenshot(url, path):
         page.route("**", lambda r: r.continue_() if "//127.0.0.1" in r.request.url else r.abort())
         page.goto(url)
         page.wait_for_timeout(15_000)
-        page.screenshot(path=path)
+        page.screenshot(path=path, clip={"x": 0, "y": 68, "width": 1280, "height": 570})
 
 
 def test_iteration_adds_rounds_until_validation_stops_improving(prefect, smoke, tmp_path):

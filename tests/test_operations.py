@@ -98,7 +98,8 @@ def workspace(tmp_path):
     init(folder := tmp_path / "workspace", "smoke")
     steady = {"steps": 12, "precision": "float32", "optimiser": "adamw", "learning_rate": 1e-3}
     changes = {f"base.{key}": value for key, value in steady.items()}
-    change_params(folder, changes | {"sft": {"epochs": 0}, "verifiers.value.precision": "float32"})
+    changes |= {"sft": {"epochs": 0}, "rounds": {}, "baselines": {}}
+    change_params(folder, changes | {"verifiers.value.precision": "float32"})
     run("python", "stages/prepare.py", cwd=folder)
     return folder
 

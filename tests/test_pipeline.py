@@ -169,10 +169,11 @@ def own_data(tmp_path, models):
 
 
 @pytest.mark.slow
-def test_a_csv_without_solutions_goes_to_a_results_table(own_data):
-    change_params(own_data, {"searches.beam.method": "plugins.mine:first"})
+def test_a_csv_without_solutions_goes_to_a_results_table(own_data, monkeypatch):
     plugin = "def first(tree):\n    return (yield from tree.roll_out([tree.root] * 2))\n"
     (own_data / "plugins/mine.py").write_text(plugin)
+    monkeypatch.syspath_prepend(own_data)
+    change_params(own_data, {"searches.beam.method": "plugins.mine:first"})
     assert "SFT is skipped" in run("dvc", "repro", cwd=own_data).stderr
     assert re.search(r"\| beam +\| test", (own_data / "reports/results.md").read_text())
 
@@ -210,7 +211,8 @@ def at_toy_size(settings, model):
         return settings[:1] if settings == [0, 1, 2] else settings
     small = {"samples": 3, "n": 2, "beam": 2, "width": 2, "epochs": 1, "accumulation": 1}
     small |= {"model": model, "backend": "torch", "dtype": "float32", "validation_size": 3}
-    return {key: small.get(key, at_toy_size(value, model)) for key, value in settings.items()}
+    shrunk = {key: at_toy_size(value, model) for key, value in settings.items()}
+    return shrunk | {k: small[k] for k in small.keys() & shrunk if not isinstance(shrunk[k], dict)}
 
 
 @pytest.mark.slow
