@@ -227,10 +227,11 @@ def s3(folder):
 
 def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, tmp_path):
     init(origin := tmp_path / "origin", "smoke")
-    nothing = {k: {} for k in ("pairs", "embedders", "rounds", "baselines")}
+    nothing = {k: {} for k in ("step_labels", "heads", "pairs", "embedders", "rounds", "baselines")}
     sampling = {"method": "sample", "n": 32, "batch": 1}
     flows = {"name": "team", "distributed": True, "shards": 2, "lost_after": 20}
     changes = {"searches": {"beam": sampling}, "sft": {"epochs": 0}, "data.limit.test": 120}
+    changes |= {"verifiers": {"value": {"steps": 4}}}
     change_params(origin, nothing | changes | {"flows": flows})
     with ExitStack() as stack:
         url, keys = stack.enter_context(s3(tmp_path / "s3"))

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 import branchwise
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned, remove, write_json
@@ -45,7 +47,7 @@ def stage(sharded: bool = False, trains: bool = False) -> Iterator[Params]:
             record_lineage(name)
     except ShardDone:
         sys.exit(0)
-    except (InputError, OSError) as error:
+    except (InputError, OSError, SafetensorError) as error:  # the last wraps a full disk too
         notice(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
 
