@@ -22,6 +22,10 @@ from branchwise.search.settings import SearchSettings
 
 PROBLEMS, NODES = 90, 10_000  # and ten times as many
 DEPTH = 10
+EXPLORING = {
+    "c_init": 30,
+    "c_uct": 30,
+}  # or MCTS revisits its best path, and the tree stops growing
 METHODS = ("beam", "best-first", "dfs", "mcts", "mcts-rollout", "mcts-simulate")
 
 
@@ -42,7 +46,7 @@ def own_seconds(method: str, nodes: int) -> float:
     many = 10**9
     settings = SearchSettings(
         method=method, budget=nodes, n=many, rounds=many, beam=nodes // 20, step_tokens=1
-    ).model_copy(update={"prune_ratio": 0, "max_tokens": DEPTH, "c_init": 30})
+    ).model_copy(update={"prune_ratio": 0, "max_tokens": DEPTH} | EXPLORING)
     tree = Tree(Step((0,), ""), 0, settings, (0, 1))
     running, rng, seconds = search(tree, load_method(settings, True)), random.Random(0), 0.0
     tokens = itertools.count()
@@ -70,9 +74,11 @@ def main() -> None:
     questions = [{"question": row["question"]} for row in read_jsonl(layout.TRAIN)]
     with tempfile.TemporaryDirectory() as folder:
         write_jsonl(file := Path(folder, "problems.jsonl"), questions)
-        solve = ["solve", "--input", str(file), "--method", "beam", "--limit"]
-        loading, _ = command(*solve, "1")
-        (few, small), (many, large) = (command(*solve, str(n * PROBLEMS)) for n in (1, 10))
+        solve = ["solve", "--input", str(file), "--limit"]
+        (loading, _), (few, small), (many, large) = (
+            min(command(*solve, str(count)) for _ in range(3))
+            for count in (1, PROBLEMS, 10 * PROBLEMS)
+        )
     add(f"{PROBLEMS} problems, seconds", few, many)
     add("the same, without loading", few - loading, many - loading)
     add("peak MB", small, large)

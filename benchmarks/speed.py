@@ -21,6 +21,7 @@ from branchwise import Problem, Solver
 from branchwise.files import Row
 from branchwise.pipeline import layout
 from branchwise.process import tune_process
+from branchwise.reports.statistics import wilson_interval
 from branchwise.reports.tables import markdown
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import TaskSettings, describe, load_task
@@ -32,12 +33,14 @@ PEERS = {"its-hub": ["its-hub[lm]==1.2.0"], "llm-reasoners": ["--no-deps", "llm-
 RIVALS = {"beam": ["plain", *PEERS], "mcts": ["llm-reasoners"]}
 STEPS = {"width": 4, "depth": 3, "step_tokens": 20, "max_tokens": 60, "temperature": 0.7}
 WORKLOADS: dict[str, tuple[int, Row]] = {  # problems a repeat, and the search
-    "game24-beam": (32, {"method": "beam", "beam": 8, "width": 8, "temperature": 0.6}),
-    "game24-mcts": (32, {"method": "mcts", "rounds": 6, "width": 8, "temperature": 0.6}),
+    "game24-beam": (100, {"method": "beam", "beam": 8, "width": 8, "temperature": 0.6}),
+    "game24-mcts": (100, {"method": "mcts", "rounds": 6, "width": 8, "temperature": 0.6}),
     "gsm8k-beam": (4, {"method": "beam", "beam": 2} | STEPS),
-    "gsm8k-full-batch": (32, {"method": "beam", "beam": 2} | STEPS),  # too long for the rivals
     "gsm8k-mcts": (4, {"method": "mcts", "rounds": 2} | STEPS),
     "gsm8k-token-mcts": (2, {"method": "mcts", "rounds": 2, "node": "token", "max_tokens": 6}),
+    # Too long for the rivals.
+    "gsm8k-beam-full": (32, {"method": "beam", "beam": 2} | STEPS),
+    "gsm8k-mcts-full": (32, {"method": "mcts", "rounds": 2} | STEPS),
 }
 
 Run = Callable[[Sequence[Problem]], tuple[list[str], int, int]]  # solutions, sampled, forwarded
@@ -86,7 +89,7 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
     small = workload.startswith("game24")
     if small:
         solver = Solver(layout.POLICY, layout.VERIFIERS / "value", **search)
-        problems = load_problems(layout.VALIDATION)
+        problems = load_problems(layout.PROBLEMS / "test.jsonl")
     else:
         solver = Solver(SMOLLM, HOME / "verifier", task="gsm8k", **search)
         problems = [problem for _, problem in read_problems(gsm8k, solver.task)]
@@ -106,15 +109,13 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
         attended = count_attended(solver) if system == "branchwise" else []
         Path("/proc/self/clear_refs").write_text("5")  # the peak so far was that of loading
         rows = []
-        for solver.seed in range(repeats):
-            some, start = problems[solver.seed * count :][:count], time.perf_counter()
+        for solver.seed, first in enumerate(range(0, len(problems), count)[:repeats]):
+            some, start = problems[first : first + count], time.perf_counter()
             texts, sampled, forwarded = run(some)
             rows.append({"seconds": time.perf_counter() - start, "sampled": sampled})
             answers = map(solver.task.grader.extract, texts)
-            rows[-1] |= {
-                "forwarded": forwarded,
-                "right": fmean(map(bool, map(solver.task.judge, some, answers))),
-            }
+            right = sum(map(bool, map(solver.task.judge, some, answers)))
+            rows[-1] |= {"forwarded": forwarded, "right": right, "problems": len(some)}
         found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
     return found | ({"rates": useful_rates(solver, rows, sum(attended))} if attended else {})
 
@@ -194,8 +195,11 @@ def table(results: dict[str, Row]) -> str:
         rates[system] = sum(times) / sum(each["sampled"])
         figures = fmean(each["sampled"]), fmean(each["forwarded"]), found["megabytes"]
         spread = f"{median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
-        last = f"{100 * fmean(each['right']):.0f}", f"{rates[system] / rates['branchwise']:.1f}×"
-        rows.append([system, spread, *(f"{figure:.0f}" for figure in figures), *last])
+        solved = sum(each["right"]) / (problems := sum(each["problems"]))
+        low, high = wilson_interval(solved, problems)
+        accuracy = f"{100 * solved:.0f} ({100 * low:.0f} to {100 * high:.0f})"
+        slower = f"{rates[system] / rates['branchwise']:.1f}×"
+        rows.append([system, spread, *(f"{figure:.0f}" for figure in figures), accuracy, slower])
     weights, attention, best = results["branchwise"]["rates"]
     work = f"{weights:.0f} GFLOPS in weights and {attention:.0f} in attention, of {best:.0f}"
     return f"{markdown(rows)}\nUseful work: {work}: {(weights + attention) / best:.0%}.\n"

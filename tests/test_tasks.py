@@ -10,7 +10,7 @@ from branchwise import InputError, Problem
 from branchwise.tasks import arithmetic
 from branchwise.tasks.format import Codec, Ending, Example, StepFormat
 from branchwise.tasks.game24 import numbers_of
-from branchwise.tasks.registry import TASKS, load_task
+from branchwise.tasks.registry import TASKS, TaskSettings, load_task
 from branchwise.tasks.splits import DataSettings, make_practice, make_splits
 from branchwise.training.tokenizer import train_tokenizer
 
@@ -35,6 +35,23 @@ def test_the_game_has_1362_puzzles_in_disjoint_splits(game_splits):
     assert sizes == {"train": 900, "validation": 100, "test": 362}
     puzzles = {question for split in game_splits.values() for question in questions(split)}
     assert len(puzzles) == 1362 and "3 3 8 8" in puzzles and "1 1 1 1" not in puzzles
+
+
+def test_augmenting_adds_only_puzzles_that_no_split_has():
+    game = load_task(TaskSettings(name="game24", options={"cards": 6}))
+    given = {"train": located("4 6 13 13"), "validation": located("1 2 3 4")}
+    given["test"] = located("6 6 6 6")
+    assert questions(make_splits(game, DataSettings(), given, 0)["train"]) == ["4 6 13 13"]
+    train = questions(make_splits(game, DataSettings(augment=True), given, 0)["train"])
+    dealt = {problem.question for problem in game.generate()}
+    assert sorted(train) == sorted(dealt - {"1 2 3 4", "6 6 6 6"} | {"4 6 13 13"})
+    assert max(max(numbers_of(question)) for question in dealt) == 6
+
+
+@pytest.mark.parametrize("options", [{"cards": 0}, {"cards": 1000}, {"largest": 12}])
+def test_a_deck_that_cannot_be_played_is_refused(options):
+    with pytest.raises(InputError, match="cards goes from"):
+        load_task(TaskSettings(name="game24", options=options))
 
 
 def test_demonstrations_win_and_practice_is_legal_and_never_held_out(game_splits):

@@ -17,11 +17,10 @@ from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task
 
 TARGET = 24
+MOST_CARDS = 30  # every hand is solved, and their number grows with the fourth power
 
 Numbers = tuple[int, ...]
 Move = tuple[int, str, int, int]  # a, operator, b, result
-
-HANDS: list[Numbers] = list(itertools.combinations_with_replacement(range(1, 14), 4))
 
 
 class Game24Grader(Grader):
@@ -64,16 +63,19 @@ class Game24(Task):
     search_defaults: ClassVar[Mapping[str, Any]] = {"depth": 4, "step_tokens": 20, "max_tokens": 64}
     word_pattern = r"The answer is|\(left:|\)\n|\d+|\n|\S"
 
-    def __init__(self, largest: int = 48) -> None:
-        """Games that the models learn from use whole numbers from 0 to `largest`."""
+    def __init__(self, largest: int = 48, cards: int = 13) -> None:
+        """Generated games deal from 1 to `cards`, and go through whole numbers up to `largest`."""
+        if not 6 <= cards <= min(largest, MOST_CARDS):
+            raise InputError(f"cards goes from 6 to {MOST_CARDS}, and cannot exceed largest")
         self.largest = largest
+        self.hands = [*itertools.combinations_with_replacement(range(1, cards + 1), 4)]
 
     def problem(self, problem: Problem) -> Problem:
         question = _spaced(numbers_of(problem.question))
         return replace(problem, question=question, gold=str(TARGET))
 
     def generate(self) -> list[Problem]:
-        puzzles = [_spaced(hand) for hand in HANDS if solvable(hand)]
+        puzzles = [_spaced(hand) for hand in self.hands if solvable(hand)]
         return [Problem(puzzle, str(TARGET), id=puzzle) for puzzle in puzzles]
 
     def demonstrations(self, problem: Problem) -> list[str]:
@@ -82,7 +84,7 @@ class Game24(Task):
 
     def practice(self, held_out: Collection[str], rng: random.Random) -> Iterator[Problem]:
         """Legal games that end on any number, which teach arithmetic and honest bookkeeping."""
-        hands = [hand for hand in HANDS if _spaced(hand) not in held_out]
+        hands = [hand for hand in self.hands if _spaced(hand) not in held_out]
         while True:
             numbers = hand = rng.choice(hands)
             moves = []

@@ -31,6 +31,7 @@ class DataSettings(Settings):
     limit: dict[Name, PositiveInt] = {}  # split -> most problems kept
     # Drop repeated, answerless and held-out training problems instead of stopping at them.
     clean: bool = False
+    augment: bool = False  # add the problems that the task generates to a given train split
     practice: int = Field(0, ge=0)  # examples that the task generates, for pretraining
 
     @model_validator(mode="after")
@@ -63,9 +64,10 @@ def make_splits(
     splits = dict(read)
     for name, source in data.hub.items():
         splits[name] = list(read_problems(source, task_of_split(name, task), data.columns))
-    if "train" not in splits:
+    if data.augment or "train" not in splits:
         given = {problem.question for split in splits.values() for _, problem in split}
-        splits["train"] = [("generated", p) for p in task.generate() if p.question not in given]
+        generated = [("generated", p) for p in task.generate() if p.question not in given]
+        splits["train"] = [*splits.get("train", []), *generated]
     if not splits["train"]:
         raise InputError("data.files.train: name a file of training problems in params.yaml")
     if data.clean:
