@@ -25,7 +25,7 @@ DEPTH = 10
 EXPLORING = {
     "c_init": 30,
     "c_uct": 30,
-}  # or MCTS revisits its best path, and the tree stops growing
+}  # or MCTS revisits one path, and the tree stays small
 METHODS = ("beam", "best-first", "dfs", "mcts", "mcts-rollout", "mcts-simulate")
 
 

@@ -12,7 +12,7 @@ data:
 base:
   config: {model_type: llama, hidden_size: 96, intermediate_size: 192, num_hidden_layers: 3,
            num_attention_heads: 4, max_position_embeddings: 320}
-  epochs: 5
+  epochs: 14  # it learns to deduce in 5, but to tell true from false only near the end
   batch_size: 16
   optimiser: muon
   learning_rate: 4.0e-3

@@ -9,8 +9,9 @@ from branchwise.cli.solve import build_solver
 from branchwise.pipeline import layout
 from branchwise.pipeline.editing import change_params
 from branchwise.pipeline.params import Params
-from branchwise.pipeline.tuning import Tuner
+from branchwise.pipeline.tuning import Tuner, narrowed
 from branchwise.reports.runs import load_summary
+from branchwise.search.settings import SearchSettings
 from branchwise.tasks.store import load_problems
 
 
@@ -51,3 +52,10 @@ def test_weak_trials_are_dropped_early_and_finished_ones_are_not_repeated(models
     first, judged[:] = len(judged), []
     assert tuner.best([], 10, tmp_path / "trials") == winner
     assert 0 < first - len(judged) < 10 * 8
+
+
+def test_the_default_is_narrowed_to_a_smaller_budget_so_that_it_can_finish():
+    wide = SearchSettings(method="best-first", budget=1500, root_width=60, width=12)
+    assert narrowed(wide, 300) == {"root_width": 12, "width": 3}
+    assert narrowed(SearchSettings(method="beam", budget=1000, beam=8), 250) == {"beam": 2}
+    assert narrowed(wide, 1500) == narrowed(SearchSettings(), 300) == {}

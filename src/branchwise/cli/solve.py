@@ -23,7 +23,7 @@ from branchwise.tasks.reading import Columns, read_problems
 _WHY = {
     "no_answer": "no finished solution states one",
     "unfinished": "no path finished within depth and max_tokens",
-    "budget": "the budget ran out before any path finished",
+    "budget": "the budget ran out before any path finished; raise it, or lower the widths",
     "too_long": "the question does not fit the model's context",
     "unknown_tokens": "the question has words that the model's tokenizer lacks",
 }

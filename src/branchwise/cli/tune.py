@@ -9,7 +9,7 @@ from branchwise.files import Row, atomic, fingerprint
 from branchwise.labelling.outcomes import Outcomes
 from branchwise.pipeline import layout
 from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.tuning import RUNGS, UNSET, Tuner
+from branchwise.pipeline.tuning import RUNGS, UNSET, Tuner, narrowed
 from branchwise.reports import tables
 from branchwise.reports.results import collect_metrics
 from branchwise.reports.runs import save_run
@@ -36,7 +36,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     plain = search_of(sampler or params.recommended).items()
     best_of_n = {key: value for key, value in plain if key == "temperature"}
     rivals = {
-        "default": search_of(params.recommended),
+        "default": search_of(params.recommended) | narrowed(solver.settings, budget),
         "best-of-n": best_of_n | {"method": "sample", "aggregate": "best"},
     }
     tuner, name = Tuner(solver, validation, budget, quality), f"tuned-{budget}"

@@ -1,6 +1,7 @@
 """The best search for a budget, chosen on validation problems with Optuna."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -21,6 +22,15 @@ RUNGS = 4  # parts of the problems, after each of which a weak trial is dropped
 FINALISTS = 3
 FINAL_SEEDS = (1, 2)  # the best of many trials owes something to luck, so it has to win again
 UNSET = SearchSettings().model_dump()
+
+
+def narrowed(settings: SearchSettings, budget: int) -> Row:
+    """Widths cut in proportion to a smaller budget, or the first steps would use it all."""
+    if not settings.budget or budget >= settings.budget:
+        return {}
+    breadth = "beam" if settings.method in ("beam", "dvts") else "width"
+    widths = settings.model_dump(include={"root_width", breadth}, exclude_none=True)
+    return {key: math.ceil(width * budget / settings.budget) for key, width in widths.items()}
 
 
 class Tuner:
