@@ -20,12 +20,12 @@ rollouts.validation_samples: 16
 iteration.distil: {keep: 4, replay: 16000, epochs: 4}
 iteration.evaluate: {cross: false}
 
-search: {temperature: 0.6, budget: 1900, verifier: value, aggregate: best, seeds: [0, 1, 2]}
+search: {temperature: 0.6, budget: 1990, verifier: value, aggregate: best, seeds: [0, 1, 2]}
 
 searches:
   greedy: {method: greedy, seeds: [0]}
-  best-of-n: {method: sample, temperature: 0.45, seeds: [0]}
-  all-three: {method: litesearch, root_width: 50, width: 16, expected_accuracy: 0.99, select: ucb,
-              confidence: 0.25, merge: embedding, embedder: steps, versus: best-of-n}
+  best-of-n: {method: sample, seeds: [0]}
+  all-three: {method: litesearch, n: 20, root_width: 100, width: 8, expected_accuracy: 0.99,
+              select: ucb, confidence: 0.25, merge: embedding, embedder: steps, versus: best-of-n}
 
 recommended: all-three
