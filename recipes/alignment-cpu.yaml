@@ -55,6 +55,6 @@ search: {top_k: 20, max_tokens: 20}
 searches:
   greedy: {method: greedy}
   token-beam: {method: beam, beam: 1, node: token, width: 5, verifier: value}
-  best-of-n: {method: sample, n: 7, verifier: value, aggregate: best}
+  best-of-n: {method: sample, n: 8, verifier: value, aggregate: best}
 
 recommended: token-beam
