@@ -95,6 +95,20 @@ def test_problems_share_forward_passes(models):
     assert passes(16) < passes(1) / 4
 
 
+def test_scores_wait_for_company_and_stay_the_same(models, monkeypatch):
+    def run():
+        solver = Solver(*models(), method="best-first", batch=16, budget=200, **SMALL)
+        seen = count_forwarded(solver.engine.runners[1])
+        results = solver.solve_many(QUESTIONS[:16])
+        return len(seen), [[c.solution for c in result.candidates] for result in results]
+
+    passes, solutions = run()
+    monkeypatch.setattr("branchwise.engine.scheduler.HELD_SHARE", 0)
+    passes_unheld, solutions_unheld = run()
+    assert passes < passes_unheld
+    assert solutions == solutions_unheld
+
+
 def test_a_solution_does_not_depend_on_batch_neighbours_or_cache(models):
     def solutions(questions, **settings):
         results = Solver(*models(), **SMALL, **settings).solve_many(questions)

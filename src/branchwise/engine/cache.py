@@ -19,7 +19,9 @@ from branchwise.engine.trie import Cursor, TokenTrie
 
 # Architectures whose attention and logits the tests have compared with a plain forward pass.
 ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
-FIRST_POOL_BYTES = 256 << 20
+# Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
+FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
+HEADROOM = 1.5  # of a grown pool over its live entries
 KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cost of sweeping
 MAX_PATH_ENTRIES = 1 << 23  # tokens × longest prefix in one forward pass
 
@@ -59,7 +61,7 @@ class CachedRunner(Runner):
         self._budget = max(1, budget_bytes // self.slot_bytes)
         self.trie = TokenTrie()
         self.adopt(model)
-        self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes))
+        self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS))
 
     def adopt(self, model: Any) -> None:
         model.set_attn_implementation(attention.NAME)
@@ -128,7 +130,7 @@ class CachedRunner(Runner):
         self.overflowed |= self.trie.sweep(itertools.chain(in_use, self.live()), most) < len(in_use)
         needed = self.trie.used + missing
         # A single sequence always gets room, whatever the budget.
-        self._grow(max(min(2 * needed, self._budget), needed))
+        self._grow(max(min(int(HEADROOM * needed), self._budget), needed))
 
     def _grow(self, capacity: int) -> None:
         if capacity <= self.trie.capacity:

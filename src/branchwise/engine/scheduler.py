@@ -18,6 +18,8 @@ from branchwise.search.node import Node, Value
 from branchwise.search.requests import Embed, Likelihood, Request, Sample, Score, Search, TopTokens
 
 T = TypeVar("T")
+HELD_SHARE = 0.5  # of the active jobs, at which their requests for scores are answered
+MOST_HELD_TURNS = 16
 
 
 @dataclass(eq=False)
@@ -45,6 +47,8 @@ class Engine:
         self.context = min([policy.context, *(scorer.context for scorer in self.scorers)])
         self.active: dict[Job[Any], None] = {}  # an ordered set, oldest first
         self._replies: list[tuple[Job[Any], Any]] = []  # for the jobs that can go on
+        self._held: list[tuple[Job[Any], Request]] = []
+        self._held_for = 0
         live: Any = weakref.WeakMethod(self._live)  # a cycle would keep a dropped engine's models
         for runner in self.runners:
             if runner.live is tuple:
@@ -74,7 +78,7 @@ class Engine:
         """A little work for the active jobs. Returns those that end, with their results."""
         asked, ended = self._resume(self._replies)
         with torch.inference_mode():
-            self._replies = self._answer(asked)
+            self._replies = self._answer(self._due(asked))
             # Decode only when no job is about to add rows, which keeps batches full.
             if not (self._replies or ended) and self.policy.busy:
                 self._replies = self.policy.step()
@@ -83,6 +87,7 @@ class Engine:
     def drop(self, jobs: Collection[Job[Any]]) -> None:
         self.policy.cancel(jobs)
         self._replies = [reply for reply in self._replies if reply[0] not in jobs]
+        self._held = [held for held in self._held if held[0] not in jobs]
         self.active = {job: None for job in self.active if job not in jobs}
 
     def reset(self) -> None:
@@ -102,6 +107,18 @@ class Engine:
                 del self.active[job]
                 ended.append((job, stop.value))
         return asked, ended
+
+    def _due(self, asked: list[tuple[Job[T], Request]]) -> list[tuple[Job[T], Request]]:
+        """Requests for scores wait a little for company, as a small batch wastes a forward pass."""
+        if not self.policy.runners:  # another process samples, and would stand idle
+            return asked
+        self._held += [one for one in asked if isinstance(one[1], Score)]
+        due = [one for one in asked if not isinstance(one[1], Score)]
+        self._held_for += bool(self._held)
+        enough = len(self._held) >= HELD_SHARE * len(self.active)
+        if enough or self._held_for > MOST_HELD_TURNS or not self.policy.busy:
+            due, self._held, self._held_for = due + self._held, [], 0
+        return due
 
     def _answer(self, asked: list[tuple[Job[T], Request]]) -> list[tuple[Job[T], Any]]:
         """Start the requests for samples, and answer all others, in one batch a kind."""
