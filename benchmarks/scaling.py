@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from branchwise import Tree
-from branchwise.files import read_jsonl, write_jsonl
-from branchwise.pipeline import layout
+from branchwise.files import write_jsonl
 from branchwise.process import tune_process
 from branchwise.reports.tables import markdown
 from branchwise.search.node import Step, Value
 from branchwise.search.requests import Sample
 from branchwise.search.run import load_method, search
 from branchwise.search.settings import SearchSettings
+from branchwise.tasks.game24 import Game24
 
-PROBLEMS, NODES = 90, 10_000  # and ten times as many
+PROBLEMS, NODES = 200, 10_000  # and ten times as many
 DEPTH = 10
 EXPLORING = {
     "c_init": 30,
@@ -71,12 +71,13 @@ def main() -> None:
     def add(name: str, one: float, ten: float) -> None:
         rows.append([name, f"{one:.2f}", f"{ten:.2f}", f"{ten / one:.2f}"])
 
-    questions = [{"question": row["question"]} for row in read_jsonl(layout.TRAIN)]
+    hands = random.Random(0).sample(Game24(cards=16).hands, 10 * PROBLEMS)
+    questions = [{"question": " ".join(map(str, hand))} for hand in hands]
     with tempfile.TemporaryDirectory() as folder:
         write_jsonl(file := Path(folder, "problems.jsonl"), questions)
-        solve = ["solve", "--input", str(file), "--limit"]
+        solve = ["solve", "--input", str(file), "--method", "beam", "--limit"]
         (loading, _), (few, small), (many, large) = (
-            min(command(*solve, str(count)) for _ in range(3))
+            min(command(*solve, str(count)) for _ in range(2))
             for count in (1, PROBLEMS, 10 * PROBLEMS)
         )
     add(f"{PROBLEMS} problems, seconds", few, many)

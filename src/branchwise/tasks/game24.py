@@ -68,7 +68,8 @@ class Game24(Task):
         if not 6 <= cards <= min(largest, MOST_CARDS):
             raise InputError(f"cards goes from 6 to {MOST_CARDS}, and cannot exceed largest")
         self.largest = largest
-        self.hands = [*itertools.combinations_with_replacement(range(1, cards + 1), 4)]
+        faces = range(1, cards + 1)
+        self.hands: list[Numbers] = [*itertools.combinations_with_replacement(faces, 4)]
 
     def problem(self, problem: Problem) -> Problem:
         question = _spaced(numbers_of(problem.question))
