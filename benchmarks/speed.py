@@ -38,7 +38,6 @@ WORKLOADS: dict[str, tuple[int, Row]] = {  # problems a repeat, and the search
     "gsm8k-beam": (4, {"method": "beam", "beam": 2} | STEPS),
     "gsm8k-mcts": (4, {"method": "mcts", "rounds": 2} | STEPS),
     "gsm8k-token-mcts": (2, {"method": "mcts", "rounds": 2, "node": "token", "max_tokens": 6}),
-    # Too long for the rivals.
     "gsm8k-beam-full": (32, {"method": "beam", "beam": 2} | STEPS),
     "gsm8k-mcts-full": (32, {"method": "mcts", "rounds": 2} | STEPS),
 }
@@ -210,6 +209,7 @@ def main() -> None:
     parser.add_argument("gsm8k", type=Path, help="a file of GSM8K problems")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=[*WORKLOADS])
     parser.add_argument("--repeats", type=int, default=3, help="each on other problems")
+    parser.add_argument("--alone", action="store_true", help="without the rivals")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.one:
@@ -219,7 +219,7 @@ def main() -> None:
     for workload in given.workloads:
         if workload.startswith("gsm8k") and not (HOME / "verifier").exists():
             prepare_smollm()
-        rivals = RIVALS.get(workload.rpartition("-")[2], [])
+        rivals = [] if given.alone else RIVALS[WORKLOADS[workload][1]["method"]]
         results = {system: in_own_process(workload, system) for system in ["branchwise", *rivals]}
         print(f"## {workload}\n\n{table(results)}", flush=True)
 
