@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from branchwise import Tree
@@ -84,8 +85,12 @@ def main() -> None:
     add("the same, without loading", few - loading, many - loading)
     add("peak MB", small, large)
     for method in METHODS:
-        times = (min(own_seconds(method, n * NODES) for _ in range(2)) for n in (1, 10))
-        add(f"{method}, {NODES} nodes, seconds", *times)
+        # Ten small trees and one large in turn, so that a slow spell of the machine hits both.
+        pairs = [
+            (fmean(own_seconds(method, NODES) for _ in range(10)), own_seconds(method, 10 * NODES))
+            for _ in range(3)
+        ]
+        add(f"{method}, {NODES} nodes, seconds", *map(min, zip(*pairs, strict=True)))
     print(markdown(rows))
     print(f"branchwise --help: {min(command('--help')[0] for _ in range(3)):.2f} seconds")
 

@@ -107,7 +107,7 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
         run = on_engine(solver) if system == "branchwise" else elsewhere(system, solver, url)
         attended = count_attended(solver) if system == "branchwise" else []
         Path("/proc/self/clear_refs").write_text("5")  # the peak so far was that of loading
-        rows = []
+        rows, limits = [], [matmul_rate()]
         for solver.seed, first in enumerate(range(0, len(problems), count)[:repeats]):
             some, start = problems[first : first + count], time.perf_counter()
             texts, sampled, forwarded = run(some)
@@ -115,8 +115,11 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
             answers = map(solver.task.grader.extract, texts)
             right = sum(map(bool, map(solver.task.judge, some, answers)))
             rows[-1] |= {"forwarded": forwarded, "right": right, "problems": len(some)}
+            limits.append(matmul_rate())  # often, as a low one would flatter us
         found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
-    return found | ({"rates": useful_rates(solver, rows, sum(attended))} if attended else {})
+    if attended:
+        found["rates"] = [*useful_rates(solver, rows, sum(attended)), max(limits)]
+    return found
 
 
 def peak_megabytes(process: int) -> float:
@@ -135,7 +138,7 @@ def count_attended(solver: Solver) -> list[int]:
 
 
 def useful_rates(solver: Solver, rows: Sequence[Row], attended: int) -> list[float]:
-    """GFLOPS in weight matrices, with one projection a sampled token; in attention; and at best."""
+    """GFLOPS in weight matrices, with one projection a sampled token, and in attention."""
     import torch
 
     model, settings = solver.engine.runners[0].model, solver.settings
@@ -145,6 +148,13 @@ def useful_rates(solver: Solver, rows: Sequence[Row], attended: int) -> list[flo
     projection /= settings.width if settings.node == "token" else 1
     weights = sum(2 * (row["forwarded"] * layers + row["sampled"] * projection) for row in rows)
     attention = 4 * attended * model.config.hidden_size * len(stack)
+    seconds = sum(row["seconds"] for row in rows)
+    return [weights / seconds / 1e9, attention / seconds / 1e9]
+
+
+def matmul_rate() -> float:
+    """The best GFLOPS that MKL or oneDNN reaches on large square matrices."""
+    import torch
 
     square, rates = torch.randn(1024, 1024), []
     onednn = torch.ops.mkldnn._linear_pointwise
@@ -153,8 +163,7 @@ def useful_rates(solver: Solver, rows: Sequence[Row], attended: int) -> list[flo
         start = time.perf_counter()
         multiply(square, square)
         rates.append(2 * 1024**3 / (time.perf_counter() - start))
-    seconds = sum(row["seconds"] for row in rows)
-    return [rate / 1e9 for rate in (weights / seconds, attention / seconds, max(rates))]
+    return max(rates) / 1e9
 
 
 def prepare_smollm() -> None:
