@@ -82,8 +82,9 @@ def elsewhere(system: str, solver: Solver, url: str | None) -> Run:
 
 def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
     count, search = WORKLOADS[workload]
+    ours = system == "branchwise"
     # As in the peers, equal steps stay apart, and the best-scored path is the answer.
-    search = search | {"merge": "none", "aggregate": "best", "cache": system == "branchwise"}
+    search = search | {"merge": "none", "aggregate": "best", "cache": ours}
     search |= {"n": search.get("rounds")}
     small = workload.startswith("game24")
     if small:
@@ -104,10 +105,10 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
                 f"http://127.0.0.1:{port}",
                 [*processes, stack.enter_context(server).pid],
             )
-        run = on_engine(solver) if system == "branchwise" else elsewhere(system, solver, url)
-        attended = count_attended(solver) if system == "branchwise" else []
+        run = on_engine(solver) if ours else elsewhere(system, solver, url)
+        attended = count_attended(solver) if ours else []
         Path("/proc/self/clear_refs").write_text("5")  # the peak so far was that of loading
-        rows, limits = [], [matmul_rate()]
+        rows, limits = [], [matmul_rate()] if ours else []
         for solver.seed, first in enumerate(range(0, len(problems), count)[:repeats]):
             some, start = problems[first : first + count], time.perf_counter()
             texts, sampled, forwarded = run(some)
@@ -115,9 +116,10 @@ def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
             answers = map(solver.task.grader.extract, texts)
             right = sum(map(bool, map(solver.task.judge, some, answers)))
             rows[-1] |= {"forwarded": forwarded, "right": right, "problems": len(some)}
-            limits.append(matmul_rate())  # often, as a low one would flatter us
+            if ours:
+                limits.append(matmul_rate())  # often, as a low one would flatter us
         found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
-    if attended:
+    if ours:
         found["rates"] = [*useful_rates(solver, rows, sum(attended)), max(limits)]
     return found
 
