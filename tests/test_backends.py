@@ -8,6 +8,7 @@ import threading
 import time
 import tomllib
 import zipfile
+from functools import partialmethod
 
 import fake_vllm
 import pytest
@@ -17,6 +18,7 @@ from servers import serving
 from tiny import QUESTIONS, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
+from branchwise.engine.backends.servers import Servers
 from branchwise.engine.scheduler import Job
 from branchwise.models.loading import load_model, load_tokenizer
 from branchwise.search.requests import Likelihood
@@ -154,6 +156,24 @@ def test_a_run_whose_server_is_killed_says_so_and_resumes(gguf, tmp_path):
     assert [row["question"] for row in rows((tmp_path / "out.jsonl").read_text())] == QUESTIONS[:12]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("opening", [0, 2])
+def test_a_byte_that_is_no_text_cuts_its_draw_and_not_the_run(gguf, opening, monkeypatch):
+    """llama.cpp answers 500 where it comes first, and sends an error event where it comes later."""
+    from llamacpp import free_port, llama_server
+
+    stray, stream = load_tokenizer(SMOLLM).encode("\U0001d538")[-1], Servers.stream
+    # Token 33, "1", leads until the penalty on repeating it puts the stray byte ahead.
+    bias = {str(stray): 100} | ({"33": 100 + 15 * (2 * opening - 1)} if opening else {})
+    forced = partialmethod(stream, logit_bias=bias, frequency_penalty=30, repeat_last_n=opening)
+    with llama_server(gguf, port := free_port(), 1):
+        (solver := Solver(SMOLLM, backend="remote", urls=url_of(port), retries=0)).load()
+        monkeypatch.setattr(Servers, "stream", forced)
+        result = solver.solve("q")
+    assert result.status == "unfinished"
+    assert result.candidates[0].solution == "1" * opening + "\N{REPLACEMENT CHARACTER}"
+
+
 def bare_server(trouble=lambda body: None, finish="stop"):
     """It streams text alone, and refuses `n` and log-probabilities."""
 
@@ -191,6 +211,14 @@ def test_a_server_with_text_alone_serves_what_it_can_and_the_rest_is_refused_by_
 def test_a_completion_that_the_server_cut_is_unfinished(models):
     with bare_server(finish="length") as url:
         assert remote(models, url).solve("q").status == "unfinished"
+
+
+def test_another_error_in_a_stream_is_not_taken_for_a_cut(models):
+    failure = (200, b'data: {"error": {"message": "out of memory"}}\n\n')
+    with bare_server(lambda body: body["max_tokens"] > 1 and failure) as url:
+        solver = remote(models, url, retries=0)
+        with pytest.raises(OSError, match="broke off"):
+            solver.solve("q")
 
 
 def test_a_retry_goes_to_the_next_server(models):

@@ -3,8 +3,10 @@
 import email.utils
 import itertools
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
 from branchwise.engine.policy import Pick
@@ -19,6 +21,8 @@ T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 120.0
 PASSING_STATUSES = (408, 409, 429)  # and all from 500 up
+# How llama.cpp, by its version, gives up on a completion that is not valid UTF-8.
+STRAY_BYTE = re.compile("Failed to parse input at pos|output that does not match the expected")
 
 
 class Chunk(NamedTuple):
@@ -52,10 +56,8 @@ class Servers:
         body = {"model": self.model, "prompt": prompt, "stream": True} | parameters | extras
 
         def attempt(client: Any) -> T:
-            # As plain dictionaries: the client's own types are OpenAI's, which servers depart from.
-            plain = {"cast_to": object, "stream_cls": openai.Stream[object]}
-            with client.post("/completions", body=body, stream=True, **plain) as events:
-                return read(_chunks(events))
+            with closing(_completion(client, body)) as chunks:
+                return read(chunks)
 
         return self.call(attempt)
 
@@ -98,12 +100,21 @@ def _asked_pause(retry_after: str | None) -> float | None:
         return date and max(0.0, email.utils.mktime_tz(date) - time.time())
 
 
-def _chunks(events: Any) -> Iterator[Chunk]:
-    for choice in (choice for event in events for choice in event["choices"]):
-        yield (chunk := _chunk(choice))
-        if chunk.finish:
-            return
-    raise EOFError
+def _completion(client: Any, body: dict[str, Any]) -> Generator[Chunk, None, None]:
+    # As plain dictionaries: the client's own types are OpenAI's, which servers depart from.
+    plain = {"cast_to": object, "stream_cls": openai.Stream[object]}
+    try:
+        with client.post("/completions", body=body, stream=True, **plain) as events:
+            for choice in (choice for event in events for choice in event["choices"]):
+                yield (chunk := _chunk(choice))
+                if chunk.finish:
+                    return
+        raise EOFError
+    except openai.APIError as error:
+        if not STRAY_BYTE.search(error.message):
+            raise
+        # A retry has the same seed and would draw the same byte, so the completion is cut here.
+        yield Chunk("\N{REPLACEMENT CHARACTER}", None, None, [], "length")
 
 
 def _chunk(choice: dict[str, Any]) -> Chunk:
