@@ -55,7 +55,8 @@ def solver(request, models, tmp_path_factory):
         from llamacpp import free_port, llama_server
 
         verifier = make_verifier(tmp_path_factory.mktemp("verifier"), SMOLLM)
-        with llama_server(request.getfixturevalue("gguf"), port := free_port(), 4):
+        # One slot: with more, rounding depends on which requests happen to share a batch.
+        with llama_server(request.getfixturevalue("gguf"), port := free_port(), 1):
             yield Solver(SMOLLM, verifier, backend="remote", urls=url_of(port), **SMALL)
     elif request.param == "vllm":
         yield Solver(SMOLLM, "prompted", backend="vllm", **SMALL)
@@ -107,7 +108,8 @@ def test_a_seed_repeats_its_samples_and_another_does_not(solver):
         )
         return [node.step.tokens for node in tree.nodes]
 
-    assert sampled(1) == sampled(1) != sampled(2)
+    # The other seed goes first, so that both repeats find the prompt cached and round alike.
+    assert sampled(2) != sampled(1) == sampled(1)
 
 
 @pytest.mark.parametrize("method", METHODS)
