@@ -64,14 +64,14 @@ def running(*command, cwd=None, log=os.devnull, **variables):
         process.wait()
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.05):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(OSError):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(pause)
     raise AssertionError("it never happened")
 
 

@@ -21,7 +21,9 @@ from branchwise.tasks.registry import GRADERS, TASKS, load_task
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/extending.md"], re.DOTALL)
 BLOCKS = re.findall(r"```sh\n(.*?)```", "".join(PAGES.values()).replace("\\\n", ""), re.DOTALL)
-COMMANDS = [*dict.fromkeys(re.findall(r"(?<![\w-])branchwise ([^&;#\n]+)", "".join(BLOCKS)))]
+COMMANDS = [
+    *dict.fromkeys(re.findall(r"(?<![\w-])branchwise ([^&;#\n]*[^&;#\s])", "".join(BLOCKS)))
+]
 
 
 @pytest.fixture

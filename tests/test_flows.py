@@ -21,6 +21,8 @@ from branchwise.pipeline.workspace import init
 
 pytestmark = pytest.mark.slow
 
+POLL_SECONDS = 1  # asked more often, the server takes a core from the stages
+
 STAND_IN = """
 import json, os, pathlib, sys, time
 name, start = sys.argv[1], time.time()
@@ -62,7 +64,7 @@ class Prefect:
             state = json.loads(get(f"{self.url}/flow_runs/{run_id}"))["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
-        return until(final, 1200)
+        return until(final, 1200, POLL_SECONDS)
 
     def completes(self, run_id):
         assert self.end(run_id)["type"] == "COMPLETED", "\n".join(self.logs(run_id))
@@ -151,7 +153,7 @@ def test_an_event_starts_the_gate_on_a_new_checkpoint(prefect, taught, tmp_path)
         event = ["branchwise.checkpoint.ready", "--resource-id", "branchwise.gated"]
         event += ["--payload", '{"checkpoint": "checkpoints/new"}']
         run("prefect", "events", "emit", *event, **prefect.variables)
-        (gate,) = until(lambda: prefect.runs("evaluate/gated"))
+        (gate,) = until(lambda: prefect.runs("evaluate/gated"), pause=POLL_SECONDS)
         prefect.completes(gate["id"])
     assert "**Passed** on 24" in prefect.of("artifacts", gate["id"])[0]["data"]
 
@@ -165,7 +167,7 @@ def test_a_scheduled_run_of_smoke_gives_what_dvc_repro_does(prefect, smoke, tmp_
     init(workspace := tmp_path / "smoke", "smoke")
     change_params(workspace, {"flows": {"schedules": {"pipeline": "* * * * *"}}})
     with prefect.flows(workspace):
-        first = until(lambda: prefect.runs("pipeline/smoke"), 200)[0]
+        first = until(lambda: prefect.runs("pipeline/smoke"), 200, POLL_SECONDS)[0]
         prefect.post(f"deployments/{prefect.deployment('pipeline/smoke')}/pause_deployment", {})
         prefect.completes(first["id"])
     assert first["auto_scheduled"]
@@ -255,7 +257,7 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
             shards = tmp_path.glob("*/.progress/search-beam/*.shard-*")
             return next((s.parents[2] for s in shards if s.read_text().count("\n") > 20), None)
 
-        victim = until(searching, 900)
+        victim = until(searching, 1200, POLL_SECONDS)
         family = psutil.Process(workers[victim].pid).children(recursive=True)
         for pid in (workers[victim].pid, *(process.pid for process in family)):
             os.kill(pid, signal.SIGKILL)
