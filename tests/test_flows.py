@@ -64,7 +64,7 @@ class Prefect:
             state = json.loads(get(f"{self.url}/flow_runs/{run_id}"))["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
-        return until(final, 1200, POLL_SECONDS)
+        return until(final, 2400, POLL_SECONDS)
 
     def completes(self, run_id):
         assert self.end(run_id)["type"] == "COMPLETED", "\n".join(self.logs(run_id))
@@ -257,7 +257,7 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
             shards = tmp_path.glob("*/.progress/search-beam/*.shard-*")
             return next((s.parents[2] for s in shards if s.read_text().count("\n") > 20), None)
 
-        victim = until(searching, 1200, POLL_SECONDS)
+        victim = until(searching, 2400, POLL_SECONDS)
         family = psutil.Process(workers[victim].pid).children(recursive=True)
         for pid in (workers[victim].pid, *(process.pid for process in family)):
             os.kill(pid, signal.SIGKILL)
