@@ -6,28 +6,34 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend auto)
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow tools lint pins
+.PHONY: run test test-slow tools lint pins docs
 
 run: $(INSTALLED)
 	.venv/bin/dvc repro
-	@.venv/bin/branchwise report
+	@echo 'The report is reports/report.html'
 
 test: $(INSTALLED)
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup --durations 20
 
 # The real servers and checkers that some tests use.
+CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 tools:
-	test -x .tools/bin/llama-server || micromamba create --yes --quiet --prefix $(CURDIR)/.tools \
-		--override-channels --channel conda-forge 'llama.cpp=*=cpu*' seaweedfs actionlint
+	test -x .tools/bin/llama-server || $(CONDA) $(CURDIR)/.tools 'llama.cpp=*=cpu*' seaweedfs actionlint
+	@# Apart, as Ollama crashes if it finds llama.cpp's build of ggml.
+	test -x .tools/ollama/bin/ollama || $(CONDA) $(CURDIR)/.tools/ollama 'ollama=*=cpu*'
+	ln -sf ../ollama/bin/ollama .tools/bin/ollama
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: $(INSTALLED)
+	.venv/bin/python docs/reference.py > docs/settings.md
 
 # Pins what is installed now. Upgrade a package in .venv, run the tests, then run this.
 pins: $(INSTALLED)

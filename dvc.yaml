@@ -1,146 +1,133 @@
 # The only description of the pipeline. Settings, and the entries of every `foreach`, are in
-# params.yaml. Each stage lists the library code that its results depend on. `meta` is for flows:
-# how many GPUs a stage takes where there are any, whether workers can share it as shards, and
-# whether it has to stay on the coordinator.
+# params.yaml. `meta` is for flows: how many GPUs a stage takes where there are any, whether workers
+# can share it as shards, and whether it has to stay on the coordinator.
 stages:
+  # It writes a file for each stage that depends on one: the hashes of the code that the stage can
+  # reach, and the versions of its outside models and of the libraries that grade.
+  inputs:
+    cmd: python stages/inputs.py
+    meta: {local: true}
+    always_changed: true
+    outs:
+      - inputs: {cache: false, persist: true}
+
+  trial:
+    foreach: ${trials}
+    do:
+      cmd: python stages/trial.py ${key}
+      meta: {gpus: 1, local: true}
+      deps: ["inputs/trial@${key}.json", data/raw]
+      params: [seed, task, data, base, rollouts, "trials.${key}"]
+      outs: ["reports/trials/${key}.json"]
+
   read:
     foreach: ${data.files}
     do:
       cmd: python stages/read.py ${key}
       meta: {local: true}
-      deps: ["${item}", stages/read.py, src/branchwise/tasks, plugins]
+      deps: ["inputs/read@${key}.json", "${item}", reports/trials]
       params: [task, data.columns]
       outs: ["data/sources/${key}.jsonl"]
 
   prepare:
     cmd: python stages/prepare.py
-    deps: [data/sources, stages/prepare.py, src/branchwise/tasks, plugins]
+    deps: [inputs/prepare.json, data/sources, reports/trials]
     params: [seed, task, data]
     outs: [data/problems, data/practice.jsonl, data/task.json]
 
   validate-problems:
     cmd: python stages/validate.py problems
-    deps:
-      - data/problems
-      - data/practice.jsonl
-      - data/task.json
-      - stages/validate.py
-      - src/branchwise/pipeline/validation.py
+    deps: [inputs/validate-problems.json, data/problems, data/practice.jsonl, data/task.json]
     outs: [data/checks/problems.json, reports/data-docs/problems]
 
   base:
     cmd: python stages/base.py
     meta: {gpus: 1}
     deps:
+      - inputs/base.json
       - data/checks/problems.json
       - data/problems/train.jsonl
       - data/practice.jsonl
       - data/task.json
-      - stages/base.py
-      - src/branchwise/models
-      - src/branchwise/tasks/format.py
-      - src/branchwise/training/base.py
-      - src/branchwise/training/batches.py
-      - src/branchwise/training/examples.py
-      - src/branchwise/training/loop.py
-      - src/branchwise/training/optimisers.py
-      - src/branchwise/training/settings.py
-      - src/branchwise/training/tokenizer.py
     params: [seed, base]
-    outs: [models/base, reports/curves/base.json]
+    outs: [models/base, reports/curves/base.json, reports/lineage/base.json]
 
   sft:
     cmd: python stages/sft.py
     meta: {gpus: 1}
     deps:
+      - inputs/sft.json
       - models/base
       - data/problems/train.jsonl
       - data/practice.jsonl
       - data/task.json
-      - stages/sft.py
-      - src/branchwise/models
-      - src/branchwise/tasks/format.py
-      - src/branchwise/training/batches.py
-      - src/branchwise/training/examples.py
-      - src/branchwise/training/loop.py
-      - src/branchwise/training/optimisers.py
-      - src/branchwise/training/settings.py
-      - src/branchwise/training/sft.py
     params: [seed, sft]
-    outs: [models/policy, models/checkpoints, reports/curves/sft.json]
+    outs: [models/policy, models/checkpoints, reports/curves/sft.json, reports/lineage/sft.json]
 
   reward-model:
     foreach: ${reward_models}
     do:
       cmd: python stages/reward_model.py ${key}
       meta: {gpus: 1}
-      deps:
-        - data/checks/problems.json
-        - data/problems
-        - data/raw
-        - stages/reward_model.py
-        - src/branchwise/labelling/preferences.py
-        - src/branchwise/models
-        - src/branchwise/tasks
-        - src/branchwise/training
-        - src/branchwise/verifiers/public.py
+      deps: ["inputs/reward-model@${key}.json", data/checks/problems.json, data/problems, data/raw]
       params: [seed, task, data.columns, "reward_models.${key}"]
       outs:
         - models/rewards/${key}
         - reports/curves/reward-${key}.json
         - reports/diagnostics/reward-${key}.json
+        - reports/lineage/reward-model@${key}.json
+
+  samples:
+    cmd: python stages/samples.py
+    meta: {local: true}
+    deps: [inputs/samples.json, data/raw, data/problems]
+    params: [task, data.columns, rollouts]
+    outs: [data/samples.json]
 
   rollouts:
     cmd: python stages/rollouts.py
     meta: {gpus: 1, sharded: true}
     deps:
+      - inputs/rollouts.json
       - models/policy
       - models/checkpoints
       - data/problems/train.jsonl
       - data/problems/validation.jsonl
-      - stages/rollouts.py
-      - src/branchwise/engine
-      - src/branchwise/labelling/journalling.py
-      - src/branchwise/labelling/rollouts.py
-      - src/branchwise/labelling/settings.py
-      - src/branchwise/models
-      - src/branchwise/search
-      - src/branchwise/solver
-      - src/branchwise/tasks
+      - data/samples.json
     params: [seed, rollouts]
-    outs: [data/rollouts.parquet]
+    outs: [data/rollouts.parquet, data/states.parquet]
+
+  pool:
+    foreach: ${pools}
+    do:
+      cmd: python stages/pool.py ${key}
+      meta: {gpus: 1, sharded: true}
+      deps: ["inputs/pool@${key}.json", models/policy, "data/problems/${key}.jsonl"]
+      params: [seed, rollouts, "pools.${key}"]
+      outs: ["data/pools/${key}"]
 
   label:
     cmd: python stages/label.py
     meta: {sharded: true}
     deps:
+      - inputs/label.json
       - data/rollouts.parquet
       - data/problems/train.jsonl
       - data/problems/validation.jsonl
       - models/rewards
-      - stages/label.py
-      - src/branchwise/labelling/outcomes.py
-      - src/branchwise/tasks
-      - src/branchwise/verifiers/public.py
-      - plugins
     params: [task, reward]
     outs: [data/labels.parquet]
 
   validate-labels:
     cmd: python stages/validate.py labels
-    deps:
-      - data/problems
-      - data/rollouts.parquet
-      - data/labels.parquet
-      - stages/validate.py
-      - src/branchwise/pipeline/validation.py
+    deps: [inputs/validate-labels.json, data/problems, data/rollouts.parquet, data/labels.parquet]
     outs: [data/checks/labels.json, reports/data-docs/labels]
 
   step-source:
     foreach: ${step_labels}
     do:
       cmd: python stages/step_source.py ${key}
-      deps: [data/raw, stages/step_source.py]
+      deps: ["inputs/step-source@${key}.json", data/raw]
       params: ["step_labels.${key}"]
       outs: ["data/checks/steps-${key}.json"]
 
@@ -150,19 +137,12 @@ stages:
       cmd: python stages/step_labels.py ${key}
       meta: {gpus: 1, sharded: true}
       deps:
+        - inputs/step-labels@${key}.json
         - models/policy
         - data/checks/labels.json
         - data/labels.parquet
         - data/problems
         - data/checks/steps-${key}.json
-        - stages/step_labels.py
-        - src/branchwise/engine
-        - src/branchwise/labelling
-        - src/branchwise/models
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - plugins
       params: [seed, "step_labels.${key}"]
       outs: ["data/step-labels/${key}.parquet"]
 
@@ -172,40 +152,37 @@ stages:
       cmd: python stages/verifier.py ${key}
       meta: {gpus: 1}
       deps:
+        - inputs/verifier@${key}.json
         - models/base
         - models/policy
         - data/checks/labels.json
         - data/labels.parquet
+        - data/states.parquet
         - data/step-labels
-        - stages/verifier.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/verifying.py
-        - src/branchwise/reports/diagnostics.py
-        - src/branchwise/tasks/format.py
-        - src/branchwise/training
-        - src/branchwise/verifiers
-      params: [seed, "verifiers.${key}"]
+      params: [seed, rollouts, "verifiers.${key}"]
       outs:
         - models/verifiers/${key}
         - reports/curves/verifier-${key}.json
         - reports/diagnostics/verifier-${key}.json
+        - reports/lineage/verifier@${key}.json
 
   head:
     foreach: ${heads}
     do:
       <<: *verifier
       deps:
+        - inputs/head@${key}.json
+        - models/policy
         - models/verifiers/${item.verifier}
         - data/labels.parquet
+        - data/states.parquet
         - data/step-labels
-        - stages/verifier.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/verifying.py
-        - src/branchwise/reports/diagnostics.py
-        - src/branchwise/tasks/format.py
-        - src/branchwise/training
-        - src/branchwise/verifiers
       params: [seed, "heads.${key}"]
+      outs:
+        - models/verifiers/${key}
+        - reports/curves/verifier-${key}.json
+        - reports/diagnostics/verifier-${key}.json
+        - reports/lineage/head@${key}.json
 
   pairs:
     foreach: ${pairs}
@@ -213,18 +190,10 @@ stages:
       cmd: python stages/pairs.py ${key}
       meta: {gpus: 1, sharded: true}
       deps:
+        - inputs/pairs@${key}.json
         - models/policy
         - models/verifiers
         - data/problems/train.jsonl
-        - stages/pairs.py
-        - src/branchwise/engine
-        - src/branchwise/labelling
-        - src/branchwise/models
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/verifiers
-        - plugins
       params: [seed, "pairs.${key}"]
       outs: ["data/pairs/${key}.parquet"]
 
@@ -232,11 +201,7 @@ stages:
     foreach: ${pairs}
     do:
       cmd: python stages/validate.py pairs-${key}
-      deps:
-        - data/problems
-        - data/pairs/${key}.parquet
-        - stages/validate.py
-        - src/branchwise/pipeline/validation.py
+      deps: ["inputs/validate-pairs@${key}.json", data/problems, "data/pairs/${key}.parquet"]
       outs: ["data/checks/pairs-${key}.json", "reports/data-docs/pairs-${key}"]
 
   embedder:
@@ -245,17 +210,16 @@ stages:
       cmd: python stages/embedder.py ${key}
       meta: {gpus: 1}
       deps:
+        - inputs/embedder@${key}.json
         - models/base
         - data/checks/pairs-${item.pairs}.json
         - data/pairs/${item.pairs}.parquet
-        - stages/embedder.py
-        - src/branchwise/models
-        - src/branchwise/training
       params: [seed, "embedders.${key}"]
       outs:
         - models/embedders/${key}
         - reports/curves/embedder-${key}.json
         - reports/diagnostics/embedder-${key}.json
+        - reports/lineage/embedder@${key}.json
 
   search:
     foreach: ${searches}
@@ -263,26 +227,16 @@ stages:
       cmd: python stages/search.py ${key}
       meta: {gpus: 1, sharded: true}
       deps:
+        - inputs/search@${key}.json
         - models/policy
         - models/verifiers
         - models/embedders
         - models/rewards
         - data/problems
-        - stages/search.py
-        - src/branchwise/engine
-        - src/branchwise/labelling/outcomes.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/evaluating.py
-        - src/branchwise/pipeline/evaluations.py
-        - src/branchwise/reports/runs.py
-        - src/branchwise/reports/statistics.py
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/verifiers
-        - plugins
+        - data/pools
+        - data/rollouts.parquet
       params: [seed, reward, search, "searches.${key}"]
-      outs: ["reports/runs/${key}"]
+      outs: ["reports/runs/${key}", "reports/lineage/search@${key}.json"]
 
   collect:
     foreach: ${rounds}
@@ -290,23 +244,14 @@ stages:
       cmd: python stages/collect.py ${key}
       meta: {gpus: 1, sharded: true}
       deps:
+        - inputs/collect@${key}.json
         - ${item.after}/data/labels.parquet
         - ${item.after}/models/policy
         - ${item.after}/models/verifiers
         - models/embedders
         - models/rewards
         - data/problems
-        - stages/collect.py
-        - src/branchwise/engine
-        - src/branchwise/labelling
-        - src/branchwise/models
-        - src/branchwise/pipeline/validation.py
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/verifiers
-        - plugins
-      params: [seed, reward, iteration.collect, "rounds.${key}.after"]
+      params: [seed, reward, iteration.collect, verifiers, "rounds.${key}.after"]
       outs: ["rounds/${key}/data/labels.parquet", "reports/rounds/${key}/collect.json"]
 
   distil:
@@ -315,19 +260,17 @@ stages:
       cmd: python stages/distil.py ${key}
       meta: {gpus: 1}
       deps:
+        - inputs/distil@${key}.json
         - rounds/${key}/data/labels.parquet
         - models/base
         - data/problems/train.jsonl
         - data/practice.jsonl
         - data/task.json
-        - stages/distil.py
-        - src/branchwise/labelling/collecting.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/distilling.py
-        - src/branchwise/tasks/format.py
-        - src/branchwise/training
       params: [seed, sft, iteration.distil]
-      outs: ["rounds/${key}/models/policy", "reports/rounds/${key}/distil.json"]
+      outs:
+        - rounds/${key}/models/policy
+        - reports/rounds/${key}/distil.json
+        - reports/lineage/distil@${key}.json
 
   reverify:
     foreach: ${rounds}
@@ -335,46 +278,35 @@ stages:
       cmd: python stages/reverify.py ${key}
       meta: {gpus: 1}
       deps:
+        - inputs/reverify@${key}.json
         - rounds/${key}/data/labels.parquet
         - rounds/${key}/models/policy
         - ${item.after}/models/verifiers
         - models/base
         - data/step-labels
-        - stages/reverify.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/verifying.py
-        - src/branchwise/tasks/format.py
-        - src/branchwise/training
-        - src/branchwise/verifiers
+        - data/labels.parquet
       params: [seed, verifiers, heads, iteration.reverify, "rounds.${key}"]
-      outs: ["rounds/${key}/models/verifiers", "reports/rounds/${key}/reverify.json"]
+      outs:
+        - rounds/${key}/models/verifiers
+        - reports/rounds/${key}/reverify.json
+        - reports/lineage/reverify@${key}.json
 
   evaluate-round:
     foreach: ${rounds}
     do:
       <<: *search
       deps:
+        - inputs/evaluate-round@${key}.json
         - rounds/${key}/models
         - ${item.after}/models/policy
         - ${item.after}/models/verifiers
         - models/embedders
         - models/rewards
         - data/problems
-        - stages/search.py
-        - src/branchwise/engine
-        - src/branchwise/labelling/outcomes.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/evaluating.py
-        - src/branchwise/pipeline/evaluations.py
-        - src/branchwise/reports/runs.py
-        - src/branchwise/reports/statistics.py
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/verifiers
-        - plugins
+        - data/pools
+        - data/rollouts.parquet
       params: [seed, reward, search, "searches.${recommended}", iteration.evaluate]
-      outs: ["reports/rounds/${key}/runs"]
+      outs: ["reports/rounds/${key}/runs", "reports/lineage/evaluate-round@${key}.json"]
 
   baseline:
     foreach: ${baselines}
@@ -382,6 +314,7 @@ stages:
       cmd: python stages/baseline.py ${key}
       meta: {gpus: 1}
       deps:
+        - inputs/baseline@${key}.json
         - models/base
         - models/policy
         - models/verifiers
@@ -389,64 +322,44 @@ stages:
         - data/labels.parquet
         - data/problems/train.jsonl
         - data/practice.jsonl
-        - stages/baseline.py
-        - src/branchwise/engine
-        - src/branchwise/labelling
-        - src/branchwise/models
-        - src/branchwise/pipeline/baselines.py
-        - src/branchwise/pipeline/distilling.py
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/training
-        - src/branchwise/verifiers
-        - plugins
       params: [seed, reward, sft, iteration.distil, "baselines.${key}"]
-      outs: ["models/baselines/${key}", "reports/baselines/${key}/training.json"]
+      outs:
+        - models/baselines/${key}
+        - reports/baselines/${key}/training.json
+        - reports/lineage/baseline@${key}.json
 
   evaluate-baseline:
     foreach: ${baselines}
     do:
       <<: *search
       deps:
+        - inputs/evaluate-baseline@${key}.json
         - models/baselines/${key}
         - models/verifiers
         - models/embedders
         - models/rewards
         - data/problems
-        - stages/search.py
-        - src/branchwise/engine
-        - src/branchwise/labelling/outcomes.py
-        - src/branchwise/models
-        - src/branchwise/pipeline/evaluating.py
-        - src/branchwise/pipeline/evaluations.py
-        - src/branchwise/reports/runs.py
-        - src/branchwise/reports/statistics.py
-        - src/branchwise/search
-        - src/branchwise/solver
-        - src/branchwise/tasks
-        - src/branchwise/verifiers
-        - plugins
+        - data/pools
+        - data/rollouts.parquet
       params: [seed, reward, search, "searches.${recommended}"]
-      outs: ["reports/baselines/${key}/runs"]
+      outs: ["reports/baselines/${key}/runs", "reports/lineage/evaluate-baseline@${key}.json"]
 
   report:
     cmd: python stages/report.py
     meta: {local: true}
     deps:
+      - inputs/report.json
       - reports/runs
       - reports/rounds
       - reports/baselines
       - reports/diagnostics
-      - stages/report.py
-      - src/branchwise/pipeline/evaluations.py
-      - src/branchwise/pipeline/reporting.py
-      - src/branchwise/reports
+      - reports/lineage
     params: [searches, rounds, baselines, recommended]
     outs:
       - reports/plots
       - reports/tables
       - reports/report.html
+      - reports/report-trees.html
       - reports/results.md: {cache: false}
     metrics:
       - reports/metrics.json: {cache: false}

@@ -4,6 +4,8 @@ seed: 0
 task:
   name: game24
 
+trials: {}
+
 data:
   files: {}
   columns: {}
@@ -45,6 +47,8 @@ rollouts:
   samples: 40
   validation_samples: 32
   sampling: {batch: 48}
+
+pools: {}
 
 step_labels: {}
 

@@ -15,11 +15,11 @@ from sentence_transformers import SentenceTransformer
 
 from branchwise import Solver
 from branchwise.files import Row
-from branchwise.pipeline import layout
-from branchwise.pipeline.params import Params
 from branchwise.reports.tables import markdown
 from branchwise.tasks.store import load_problems
 from branchwise.training.embedder import correlation
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
 
 CALCULATION = re.compile(r"(?:[\d.]+ ?[-+*/] ?)+[\d.]+ ?= ?\d+(?:\.\d+)?")
 

@@ -1,6 +1,7 @@
 """A Llama-like model with a byte-level tokenizer, such as SmolLM2, on a llama.cpp server."""
 
 import json
+import os
 import socket
 import subprocess
 import time
@@ -8,8 +9,10 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import gguf
+import psutil
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -39,6 +42,7 @@ def write_gguf(name: str, path: Path) -> Path:
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
+    writer.add_chat_template(tokenizer.chat_template)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for own, weight in model.named_parameters():
@@ -60,17 +64,30 @@ def free_port() -> int:
 
 
 @contextmanager
-def llama_server(model: Path, port: int, slots: int) -> Iterator["subprocess.Popen[bytes]"]:
+def llama_server(
+    model: Path, port: int, slots: int, *options: str
+) -> Iterator["subprocess.Popen[bytes]"]:
     command = ["llama-server", "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--parallel", str(slots), "--ctx-size", str(1024 * slots), "--offline"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    command += ["--parallel", str(slots), "--ctx-size", str(1024 * slots), "--offline", *options]
+    with started(command, f"http://127.0.0.1:{port}/health") as server:
+        yield server
+
+
+@contextmanager
+def started(command: list[str], url: str, **variables: str) -> Iterator["subprocess.Popen[bytes]"]:
+    """A server, once it answers at `url`."""
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | variables, **quiet) as server:
         try:
             while server.poll() is None:
-                with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+                with suppress(OSError), urllib.request.urlopen(url):
                     break
                 time.sleep(0.1)
             else:
-                raise OSError("llama-server did not start")
+                raise OSError(f"{command[0]} did not start")
             yield server
         finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in psutil.Process(server.pid).children(recursive=True):
+                    process.kill()
             server.kill()

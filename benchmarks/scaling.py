@@ -13,11 +13,11 @@ from typing import Any
 
 from branchwise import Tree
 from branchwise.files import write_jsonl
-from branchwise.process import tune_process
 from branchwise.reports.tables import markdown
+from branchwise.runtime.process import tune_process
 from branchwise.search.node import Step, Value
+from branchwise.search.registry import load_method, search
 from branchwise.search.requests import Sample
-from branchwise.search.run import load_method, search
 from branchwise.search.settings import SearchSettings
 from branchwise.tasks.game24 import Game24
 

@@ -1,126 +1,118 @@
-"""branchwise, plain transformers and the peers in turn, on the same models, problems and trees.
+"""branchwise and batched inference engines in turn, on the same model, problems and searches.
 
-Run it in a workspace of the default recipe, with llama-server on the PATH. Each system runs in a
-process of its own. Each peer is installed into a folder of its own, which only that process sees.
+    python benchmarks/speed.py PROBE
+
+Run it in a workspace of the recipe `mawps`, after `dvc repro sft`, with llama.cpp and Ollama on the
+PATH. Each rival's set-up is chosen by a short trial on validation problems. Each measurement has a
+process of its own, and is kept in `.progress/benchmark`, so that a second run goes on from there.
 """
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from branchwise import Problem, Solver
-from branchwise.files import Row
-from branchwise.pipeline import layout
-from branchwise.process import tune_process
-from branchwise.reports.statistics import wilson_interval
+from branchwise.files import Row, fingerprint, write_json
 from branchwise.reports.tables import markdown
-from branchwise.tasks.reading import read_problems
-from branchwise.tasks.registry import TaskSettings, describe, load_task
+from branchwise.runtime.process import tune_process
 from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HOME = layout.PROGRESS / "benchmark"
-PEERS = {"its-hub": ["its-hub[lm]==1.2.0"], "llm-reasoners": ["--no-deps", "llm-reasoners==1.0.2"]}
-RIVALS = {"beam": ["plain", *PEERS], "mcts": ["llm-reasoners"]}
-STEPS = {"width": 4, "depth": 3, "step_tokens": 20, "max_tokens": 60, "temperature": 0.7}
-WORKLOADS: dict[str, tuple[int, Row]] = {  # problems a repeat, and the search
-    "game24-beam": (100, {"method": "beam", "beam": 8, "width": 8, "temperature": 0.6}),
-    "game24-mcts": (100, {"method": "mcts", "rounds": 6, "width": 8, "temperature": 0.6}),
-    "gsm8k-beam": (4, {"method": "beam", "beam": 2} | STEPS),
-    "gsm8k-mcts": (4, {"method": "mcts", "rounds": 2} | STEPS),
-    "gsm8k-token-mcts": (2, {"method": "mcts", "rounds": 2, "node": "token", "max_tokens": 6}),
-    "gsm8k-beam-full": (32, {"method": "beam", "beam": 2} | STEPS),
-    "gsm8k-mcts-full": (32, {"method": "mcts", "rounds": 2} | STEPS),
+SAMPLING: Row = {"temperature": 0.7, "max_tokens": 128}
+PREFIX_TOKENS, TRIAL_TOKENS = 4000, 20
+
+
+class Workload(NamedTuple):
+    problems: int
+    search: Row
+    tried_on: str  # the workload whose trial chooses the rivals' set-ups
+    scored: bool = False
+
+
+ALONE: Row = {"method": "sample", "n": 8, "batch": 1}
+EARLY: Row = {"early_stop": "beta", "stop_confidence": 0.7, "wave": 1}
+WORKLOADS = {
+    "vote": Workload(6, {"method": "sample", "n": 16}, "vote"),
+    "early": Workload(6, {"method": "sample", "n": 16} | EARLY, "", scored=True),
+    "beam": Workload(6, {"method": "beam", "beam": 2, "width": 4}, "vote", scored=True),
+    "question": Workload(2, ALONE, "question"),
+    "greedy": Workload(5, {"method": "greedy", "batch": 1}, "greedy"),
+    "prefix": Workload(1, ALONE | {"max_tokens": 32}, "question"),
 }
 
-Run = Callable[[Sequence[Problem]], tuple[list[str], int, int]]  # solutions, sampled, forwarded
+
+def setups(workload: str) -> dict[str, list[list[Any]]]:
+    """By rival: a function of rivals.py, the weights' type, the slots, and further flags."""
+    slots = {"vote": [16, 64], "question": [8], "greedy": [1]}[workload]
+    server = ["", "--spec-type ngram-simple"] if workload == "greedy" else ["-fa off", "-kvu"]
+    # Only Ollama's newer engine copies a prefix from one slot to another.
+    engines = ["NEW_ENGINE MULTIUSER_CACHE", "NEW_ENGINE MULTIUSER_CACHE FLASH_ATTENTION"]
+    engines += [""] * (workload == "greedy")
+    return {
+        "llama.cpp, Q8_0": [["llama_cpp", "Q8_0", slots[-1], flags] for flags in server],
+        "llama.cpp, F32": [["llama_cpp", "F32", slots[-1], flags] for flags in server],
+        "Ollama, Q8_0": [["ollama", "Q8_0", count, flags] for count in slots for flags in engines],
+        "`generate_batch`": [["generate_batch", "float32", 256, "32"]],
+    }
 
 
-def on_engine(solver: Solver) -> Run:
-    def run(problems: Sequence[Problem]) -> tuple[list[str], int, int]:
-        for runner in solver.engine.runners:
-            runner.clear()  # an earlier repeat must not help
-        results = solver.solve_many(problems)
-        counts = [result.tokens for result in results]
-        forwarded = sum(count.policy_forward + count.verifier_forward for count in counts)
-        return [r.solution or "" for r in results], sum(c.sampled for c in counts), forwarded
-
-    return run
-
-
-def elsewhere(system: str, solver: Solver, url: str | None) -> Run:
-    import peers
-    from plain import PlainEngine
-
-    plain = PlainEngine(solver)
-    if url:
-        plain.policy.to("meta")  # the server has it
-    models, codec = peers.Models(plain, url), plain.codec
-
-    def run(problems: Sequence[Problem]) -> tuple[list[str], int, int]:
-        plain.forwarded = models.sampled = models.forwarded = 0
-        if system == "plain":
-            found = plain.run(problems)
-            best = (max(own, key=lambda n: n.value, default=tree.root) for tree, own in found)
-            return [*map(solver.text, best)], sum(t.sampled for t, _ in found), plain.forwarded
-        search, texts = getattr(peers, system.replace("-", "_")), []
-        for prompt in ((*codec.prompt(problem.question),) for problem in problems):
-            texts.append(codec.text(search(models, peers.Path(prompt)).tokens[len(prompt) :]))
-        return texts, models.sampled, plain.forwarded + models.forwarded
-
-    return run
+def posed(workload: str, solver: Solver, split: str, count: int) -> list[Problem]:
+    """The first is for warming up, which leaves the prefix that all share in the cache."""
+    problems = load_problems(layout.PROBLEMS / f"{split}.jsonl")
+    chosen = [problems[-1], *problems[:count]]
+    if workload != "prefix":
+        return chosen
+    words = solver.engine.policy.codec.tokenizer
+    others = "\n".join(problem.question for problem in load_problems(layout.TRAIN)[:150])
+    prefix = words.decode(words.encode(others)[: PREFIX_TOKENS - len(solver.pose("?").tokens)])
+    return [replace(one, question=f"{prefix}\n\nSolve only this: {one.question}") for one in chosen]
 
 
-def measure(workload: str, system: str, repeats: int, gsm8k: Path) -> Row:
-    count, search = WORKLOADS[workload]
-    ours = system == "branchwise"
-    # As in the peers, equal steps stay apart, and the best-scored path is the answer.
-    search = search | {"merge": "none", "aggregate": "best", "cache": ours}
-    search |= {"n": search.get("rounds")}
-    small = workload.startswith("game24")
-    if small:
-        solver = Solver(layout.POLICY, layout.VERIFIERS / "value", **search)
-        problems = load_problems(layout.PROBLEMS / "test.jsonl")
-    else:
-        solver = Solver(SMOLLM, HOME / "verifier", task="gsm8k", **search)
-        problems = [problem for _, problem in read_problems(gsm8k, solver.task)]
-    solver.load()
+def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
+    import rivals
+
+    from branchwise.engine.scheduler import Engine
+    from branchwise.models.loading import load_tokenizer
+    from branchwise.tasks.format import Codec
+
+    workload, ours = WORKLOADS[name], setup[0] == "branchwise"
+    search: Row = SAMPLING | workload.search | ({"max_tokens": TRIAL_TOKENS} if is_trial else {})
+    # A rival gives no hidden states, so its probe reads them from our engine, at its fastest.
+    dtype = setup[1] if ours else "int8"
+    solver = Solver(layout.POLICY, probe if workload.scored else None, dtype=dtype, **search)
     with ExitStack() as stack:
-        url, processes = None, [os.getpid()]
-        if system in PEERS and not small:
-            from llamacpp import free_port, llama_server
-
-            slots = solver.settings.width * (solver.settings.beam if system == "its-hub" else 1)
-            server = llama_server(HOME / "policy.gguf", port := free_port(), slots)
-            url, processes = (
-                f"http://127.0.0.1:{port}",
-                [*processes, stack.enter_context(server).pid],
-            )
-        run = on_engine(solver) if ours else elsewhere(system, solver, url)
-        attended = count_attended(solver) if ours else []
-        Path("/proc/self/clear_refs").write_text("5")  # the peak so far was that of loading
-        rows, limits = [], [matmul_rate()] if ours else []
-        for solver.seed, first in enumerate(range(0, len(problems), count)[:repeats]):
-            some, start = problems[first : first + count], time.perf_counter()
-            texts, sampled, forwarded = run(some)
-            rows.append({"seconds": time.perf_counter() - start, "sampled": sampled})
-            answers = map(solver.task.grader.extract, texts)
-            right = sum(map(bool, map(solver.task.judge, some, answers)))
-            rows[-1] |= {"forwarded": forwarded, "right": right, "problems": len(some)}
-            if ours:
-                limits.append(matmul_rate())  # often, as a low one would flatter us
-        found: Row = {"repeats": rows, "megabytes": sum(map(peak_megabytes, processes))}
-    if ours:
-        found["rates"] = [*useful_rates(solver, rows, sum(attended)), max(limits)]
+        if not ours:
+            codec = Codec(solver.task.format, load_tokenizer(layout.POLICY))
+            context = rivals.PROMPT_ROOM + PREFIX_TOKENS * (name == "prefix")
+            complete = stack.enter_context(getattr(rivals, setup[0])(codec, context, *setup[1:]))
+            verifier = solver.engine.verifier if workload.scored else None
+            solver._engine = Engine(rivals.Rival(codec, complete), verifier)
+        count = 2 * workload.problems // 3 if is_trial else workload.problems
+        first, *problems = posed(name, solver, "validation" if is_trial else "test", count)
+        solver.variant(method="greedy", max_tokens=2).solve(first)
+        measured = psutil.Process().children(recursive=True)
+        measured += [psutil.Process()] if workload.scored or not measured else []
+        for process in measured:  # the peak so far was that of loading
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+        start = time.perf_counter()
+        results = solver.solve_many(problems)
+        found: Row = {"seconds": time.perf_counter() - start}
+        found["megabytes"] = sum(peak_megabytes(process.pid) for process in measured)
+    found["sampled"] = sum(result.tokens.sampled for result in results)
+    found["right"] = sum(bool(result.correct) for result in results)
+    if ours and name != "prefix":  # whose work is mostly attention
+        found["useful"] = operations(solver, results) / found["seconds"] / matmul_rate(dtype)
     return found
 
 
@@ -128,111 +120,78 @@ def peak_megabytes(process: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
 
 
-def count_attended(solver: Solver) -> list[int]:
-    """A list that gains, at each forward pass, how many keys its tokens have to attend to."""
-    counts: list[int] = []
-    for runner in solver.engine.runners:
-        runner.model.base_model.register_forward_pre_hook(
-            lambda _, __, given: counts.append(int((given["position_ids"] + 1).sum())),
-            with_kwargs=True,
-        )
-    return counts
+def operations(solver: Solver, results: Sequence[Any]) -> float:
+    """In the weight matrices, for each distinct token. Attention and wrong guesses do not count."""
+    weights = solver.engine.runners[0].model.state_dict()
+    layers = sum(one.numel() for name, one in weights.items() if name.endswith("proj.weight"))
+    asked = sum(len(solver.pose(r.question).tokens) - len(solver.pose("?").tokens) for r in results)
+    unique = sum(result.tokens.unique for result in results)
+    return float(2 * ((unique + asked) * layers + unique * weights["lm_head.weight"].numel()))
 
 
-def useful_rates(solver: Solver, rows: Sequence[Row], attended: int) -> list[float]:
-    """GFLOPS in weight matrices, with one projection a sampled token, and in attention."""
+def matmul_rate(dtype: str) -> float:
+    """The most operations a second that a large product reaches."""
     import torch
 
-    model, settings = solver.engine.runners[0].model, solver.settings
-    projection = model.get_output_embeddings().weight.numel()
-    stack = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
-    layers = sum(weight.numel() for weight in stack.parameters() if weight.ndim == 2)
-    projection /= settings.width if settings.node == "token" else 1
-    weights = sum(2 * (row["forwarded"] * layers + row["sampled"] * projection) for row in rows)
-    attention = 4 * attended * model.config.hidden_size * len(stack)
-    seconds = sum(row["seconds"] for row in rows)
-    return [weights / seconds / 1e9, attention / seconds / 1e9]
+    from branchwise.engine.cpu.int8 import Int8Matrix
+    from branchwise.engine.cpu.linear import PackedMatrix
 
-
-def matmul_rate() -> float:
-    """The best GFLOPS that MKL or oneDNN reaches on large square matrices."""
-    import torch
-
-    square, rates = torch.randn(1024, 1024), []
-    onednn = torch.ops.mkldnn._linear_pointwise
-    ways: list[Any] = [torch.mm, lambda a, b: onednn(a, b, None, "none", [], "")]
-    for multiply in 20 * ways:
+    square, times = torch.randn(2048, 2048), []
+    multiply = (Int8Matrix if dtype == "int8" else PackedMatrix)(square, None)
+    for _ in range(20):
         start = time.perf_counter()
-        multiply(square, square)
-        rates.append(2 * 1024**3 / (time.perf_counter() - start))
-    return max(rates) / 1e9
+        multiply(square)
+        times.append(time.perf_counter() - start)
+    return 2 * 2048**3 / min(times)
 
 
-def prepare_smollm() -> None:
-    """Its verifier has a random head, which costs what a trained one does."""
-    import torch
-    from llamacpp import write_gguf
-
-    from branchwise.models.loading import load_tokenizer
-    from branchwise.tasks.format import Codec
-    from branchwise.training.settings import VerifierSettings
-    from branchwise.training.verifier import new_verifier
-
-    write_gguf(SMOLLM, HOME / "policy.gguf")
-    codec = Codec(load_task("gsm8k").format, load_tokenizer(SMOLLM))
-    name, task = Path(SMOLLM), describe(TaskSettings(name="gsm8k"))
-    verifier = new_verifier(name, name, codec, task, VerifierSettings(), 0)
-    torch.nn.init.normal_(verifier.head.mean.weight, std=0.003)
-    verifier.save(HOME / "verifier")
+def in_own_process(*job: Any) -> Any:
+    if not (kept := HOME / f"{fingerprint(job)}.json").exists():
+        output = subprocess.check_output([sys.executable, __file__, "", "--one", json.dumps(job)])
+        write_json(kept, found := json.loads(output))
+        print(*job[1:], f"{found['sampled'] / found['seconds']:.0f} a second", file=sys.stderr)
+    return json.loads(kept.read_bytes())
 
 
-def in_own_process(workload: str, system: str) -> Any:
-    folder = (HOME / system).resolve()
-    if system in PEERS and not folder.exists():
-        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--target", str(folder)]
-        subprocess.run([*install, "--python", sys.executable, *PEERS[system]], check=True)
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, *sys.argv, "--one", workload, system]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
+def best_of(probe: str, workload: str, tried: list[list[Any]]) -> list[Any]:
+    def rate(setup: list[Any]) -> float:
+        found = in_own_process(probe, workload, setup, True)
+        return float(found["sampled"] / found["seconds"])
+
+    return max(tried, key=rate) if tried[1:] else tried[0]
 
 
-def table(results: dict[str, Row]) -> str:
-    rows = [["system", "seconds", "sampled", "forwarded", "peak MB", "accuracy %", "time a token"]]
-    rates = {}
-    for system, found in results.items():
-        each = {key: [row[key] for row in found["repeats"]] for key in found["repeats"][0]}
-        times = each["seconds"]
-        rates[system] = sum(times) / sum(each["sampled"])
-        figures = fmean(each["sampled"]), fmean(each["forwarded"]), found["megabytes"]
-        spread = f"{median(times):.1f} ({min(times):.1f} to {max(times):.1f})"
-        solved = sum(each["right"]) / (problems := sum(each["problems"]))
-        low, high = wilson_interval(solved, problems)
-        accuracy = f"{100 * solved:.0f} ({100 * low:.0f} to {100 * high:.0f})"
-        slower = f"{rates[system] / rates['branchwise']:.1f}×"
-        rows.append([system, spread, *(f"{figure:.0f}" for figure in figures), accuracy, slower])
-    weights, attention, best = results["branchwise"]["rates"]
-    work = f"{weights:.0f} GFLOPS in weights and {attention:.0f} in attention, of {best:.0f}"
-    return f"{markdown(rows)}\nUseful work: {work}: {(weights + attention) / best:.0%}.\n"
+def table(probe: str, name: str, without: Sequence[str]) -> str:
+    systems = {f"branchwise, {dtype}": ["branchwise", dtype] for dtype in ("int8", "float32")}
+    if tried_on := WORKLOADS[name].tried_on:
+        rivals = {r: own for r, own in setups(tried_on).items() if not any(w in r for w in without)}
+        systems |= {rival: best_of(probe, tried_on, own) for rival, own in rivals.items()}
+    rows = [
+        ["system", "set-up", "seconds", "tokens a second", "peak MB", "right", "a minute", "use"]
+    ]
+    for system, setup in systems.items():
+        found = in_own_process(probe, name, setup, False)
+        seconds, right = found["seconds"], found["right"]
+        figures = seconds, found["sampled"] / seconds, found["megabytes"], right
+        row = [system, " ".join(map(str, setup[2:])), *(f"{figure:.0f}" for figure in figures)]
+        useful = f"{found['useful']:.0%}" if "useful" in found else ""
+        rows.append([*row, f"{60 * right / seconds:.1f}", useful])
+    return markdown(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gsm8k", type=Path, help="a file of GSM8K problems")
+    parser.add_argument("probe")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=[*WORKLOADS])
-    parser.add_argument("--repeats", type=int, default=3, help="each on other problems")
-    parser.add_argument("--alone", action="store_true", help="without the rivals")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--without", nargs="+", default=[], help="parts of rivals' names")
+    parser.add_argument("--one", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.one:
-        print(json.dumps(measure(given.one[0], given.one[1], given.repeats, given.gsm8k)))
-        return
     HOME.mkdir(parents=True, exist_ok=True)
-    for workload in given.workloads:
-        if workload.startswith("gsm8k") and not (HOME / "verifier").exists():
-            prepare_smollm()
-        rivals = [] if given.alone else RIVALS[WORKLOADS[workload][1]["method"]]
-        results = {system: in_own_process(workload, system) for system in ["branchwise", *rivals]}
-        print(f"## {workload}\n\n{table(results)}", flush=True)
+    if given.one:
+        print(json.dumps(measure(*json.loads(given.one))))
+        return
+    for name in given.workloads:
+        print(f"## {name}\n\n{table(given.probe, name, given.without)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ import torch
 from branchwise import Node, Solver
 from branchwise.engine.scorers import TrainedScorer
 from branchwise.engine.trie import Meter
-from branchwise.pipeline import layout
-from branchwise.process import tune_process
+from branchwise.runtime.process import tune_process
 from branchwise.search.selection import ByValue, GroupThompsonSampling
 from branchwise.tasks.store import load_problems
 from branchwise.verifiers.heads import ValueHead
+from branchwise.workspace import layout
 
 
 @torch.inference_mode()

@@ -1,4 +1,5 @@
-# TS-LLM's RLHF task, with its models and settings. Needs a GPU.
+# TS-LLM's RLHF task, with its models and settings.
+# It needs 5 GB on a GPU, and room for its batches.
 extends: custom
 
 task: {name: alignment, chat: false}
@@ -47,7 +48,7 @@ searches:
   greedy: {method: greedy}
   best-of-n: {method: sample, n: 50}
   beam: {method: beam, beam: 1, node: token, width: 50}
-  mcts-alpha: {method: mcts-alpha, node: token, width: 50, simulations: 5}
+  mcts-alpha: {method: mcts-alpha, node: token, width: 50, simulations: 10}
   mcts-rollout: {method: mcts-rollout, node: token, width: 50}
 
 recommended: mcts-alpha

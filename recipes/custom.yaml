@@ -1,4 +1,4 @@
-# Your own problems, with a small pretrained model that a CPU can run. docs/data.md walks through it.
+# Your own problems, with a small pretrained model and a fine-tuned verifier that a CPU can train.
 task:
   name: custom
   grader: number  # or math, text, choice, truth, or module:Class

@@ -1,4 +1,5 @@
-# Fetch's ablation on GSM8K: merging, variance reduction, and both. Needs a GPU.
+# Fetch's ablation on GSM8K: merging, variance reduction, and both.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: gsm8k
 
 sft: {epochs: 2, checkpoints: 1, batch_size: 16, accumulation: 8, learning_rate: 5.0e-6,

@@ -17,6 +17,7 @@ searches:
   litesearch: {method: litesearch, root_width: 50, width: 16, expected_accuracy: 0.99,
                merge: embedding, embedder: steps}
   mcts-simulate: {method: mcts-simulate, root_width: 20, width: 6, rollouts: 1}
+  widening: {method: widening, root_width: 6, width: 2, versus: litesearch}
   dvts: {method: dvts, beam: 4, root_width: 12, width: 6}
   rebase: {method: rebase, n: 32, rebase_temperature: 0.05}
   best-of-n-500: {method: sample, temperature: 0.45, budget: 500}

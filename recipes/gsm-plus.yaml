@@ -1,4 +1,5 @@
-# Train on GSM8K, and evaluate on it and on its perturbed copies. Needs a GPU.
+# Train on GSM8K, and evaluate on it and on its perturbed copies.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: gsm8k
 
 data.files.gsm-plus: data/raw/gsm-plus/testmini.jsonl

@@ -1,5 +1,6 @@
 # TS-LLM's iteration on GSM8K, with its model, both ways of retraining the verifier, and its
-# rejection-sampling baseline. Needs several 80 GB GPUs.
+# rejection-sampling baseline.
+# It needs 27 GB on each of 4 GPUs, and room for its batches.
 extends: gsm8k
 
 base: {model: meta-llama/Llama-2-7b-hf}
@@ -21,6 +22,8 @@ rounds:
 baselines:
   rejection: {method: rejection, tokens: 35000000, sampling: {backend: vllm, dtype: bfloat16}}
 
+search: {top_k: 100, backend: vllm, dtype: bfloat16, batch: 128}
+
 searches:
   greedy: {method: greedy}
   mcts-alpha: {method: mcts-alpha, width: 6, depth: 8, verifier: value}
@@ -28,4 +31,4 @@ searches:
 recommended: mcts-alpha
 
 compute: {fsdp: true}
-flows: {gpus: {sft: 4, verifier: 4, distil: 4, reverify: 4}}
+flows: {gpus: {sft: 4, verifier: 4, distil: 4, reverify: 4, baseline: 4}}

@@ -1,5 +1,6 @@
-# GSM8K on one 80 GB GPU. Sampling, data sizes and searches follow the papers; the model is a
+# GSM8K. Sampling, data sizes and searches follow the papers; the model is a
 # small recent one, where theirs were Llama 2 7B, Llama 3 8B and Mistral 7B.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: custom
 
 task: {name: gsm8k, chat: false, shots: 0}
@@ -36,4 +37,6 @@ searches:
   best-of-n: {method: sample, n: 10, aggregate: best, verifier: value}
   beam: {method: beam, beam: 5, width: 5, verifier: value}
   mcts-alpha: {method: mcts-alpha, width: 6, verifier: value}
-  thompson: {method: beam, beam: 16, width: 8, select: thompson, verifier: value}
+  wide-beam: &uvm {method: beam, beam: 32, root_width: 256, width: 8, merge: none, depth: 10,
+                   temperature: 0.7, top_k: 50, batch: 16, verifier: value}
+  thompson: {<<: *uvm, select: thompson, versus: wide-beam}

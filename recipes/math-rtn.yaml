@@ -1,4 +1,5 @@
-# UVM's RTN-MATH: the verifier learns MATH's labels on random tokens. Needs a GPU.
+# UVM's RTN-MATH: the verifier learns MATH's labels on random tokens.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: math
 
 verifiers:

@@ -1,4 +1,5 @@
-# Train on MATH and evaluate on MATH500, with UVM's sampling and search. Needs a GPU.
+# Train on MATH and evaluate on MATH500, with UVM's sampling and search.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: gsm8k
 
 task: {name: math, chat: false}
@@ -24,7 +25,8 @@ verifiers:
   value: {batch_size: 8, accumulation: 64, learning_rate: 2.0e-5, head_learning_rate: 2.0e-4,
           schedule: linear, gradient_checkpointing: true, uncertainty: {components: 10}}
 
-search: {beam: 32, width: 8, top_p: 0.98, backend: vllm, dtype: bfloat16, batch: 16}
+search: {beam: 32, root_width: 256, width: 8, merge: none, depth: 20, top_p: 0.98,
+         backend: vllm, dtype: bfloat16, batch: 16}
 
 searches:
   greedy: {method: greedy}

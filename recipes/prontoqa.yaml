@@ -1,4 +1,5 @@
-# PrOntoQA, with TS-LLM's training and search settings. Needs a GPU.
+# PrOntoQA, with TS-LLM's training and search settings.
+# It needs 25 GB on a GPU, and room for its batches.
 extends: gsm8k
 
 task: {name: prontoqa, chat: false, shots: 0}

@@ -13,6 +13,8 @@ sft: {steps: 8, learning_rate: 1.0e-3, checkpoints: 2, lora: {rank: 4}}
 
 rollouts: {samples: 4, validation_samples: 4}
 
+checks: {alike_labels: warn}  # so small a model may solve nothing
+
 step_labels:
   rolled-out: {per_problem: 2, completions: 2}
 
@@ -51,7 +53,7 @@ search: {beam: 2, width: 3}
 searches:
   greedy: {method: greedy}
   beam: {method: beam, verifier: value, outcome_verifier: outcome, merge: embedding,
-         embedder: steps, save_trees: true}
+         embedder: steps, save_trees: true, calibrate: true}
   ensemble: {method: mcts-alpha, verifier: [uvm, process], select: thompson, path_score: min}
 
 recommended: beam

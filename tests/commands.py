@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from branchwise.runtime.preloading import OWNER
+
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 
@@ -21,7 +24,10 @@ def activated(bin=BIN, **variables):
     """`bin` comes first on the PATH, as in an activated environment."""
     environment = os.environ | {"PATH": f"{bin}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # a new environment would compile every time
-    return environment | {name: str(value) for name, value in variables.items()}
+    environment.pop("PYTEST_CURRENT_TEST", None)  # so that all tests' stages share their imports
+    environment[OWNER] = str(os.getpid())
+    environment |= variables
+    return {name: str(value) for name, value in environment.items() if value is not None}
 
 
 def run(*command, cwd=None, status=0, bin=BIN, **variables):
@@ -32,6 +38,17 @@ def run(*command, cwd=None, status=0, bin=BIN, **variables):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def stages_run(done):
+    """Apart from `inputs`, which always runs."""
+    return [name for name in re.findall(r"Running stage '(.*)'", done.stdout) if name != "inputs"]
+
+
+def stale(workspace, *targets, **variables):
+    run("dvc", "repro", "inputs", cwd=workspace, **variables)
+    status = run("dvc", "status", "--json", *targets, cwd=workspace, **variables).stdout
+    return {*json.loads(status)} - {"inputs"}
 
 
 def rows(text):

@@ -1,15 +1,26 @@
+import os
 import sys
 
 import pytest
 from hypothesis import settings
 
 from branchwise.cli.main import main
-from branchwise.process import tune_process
+from branchwise.runtime.process import tune_process, visible_devices
 
 tune_process()
+os.environ["LLAMA_ARG_THREADS"] = "1"  # its threads spin, and crawl beside another test
+if not visible_devices():
+    os.environ["TRITON_INTERPRET"] = "1"  # kernels then run on the CPU
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+LONGEST = ("test_a_finished_workspace_of_the_first_release", "test_two_workers", "test_new_weights")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start early, or one core would wait for the other at the end."""
+    items.sort(key=lambda item: not item.name.startswith(LONGEST))
 
 
 @pytest.fixture(scope="session")

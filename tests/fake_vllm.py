@@ -3,6 +3,8 @@
 It records each call, which a slow test checks against the source of the pinned release.
 """
 
+import multiprocessing
+import os
 import sys
 from types import ModuleType, SimpleNamespace
 
@@ -20,6 +22,7 @@ def recorded(name, make):
 class Engine:
     def __init__(self, name):
         self.name, self.models, self.requests = name, {}, {}
+        self.engine_core = SimpleNamespace(shutdown=recorded("shutdown", lambda: None))
         self.add_request = recorded("add_request", self._add)
         self.abort_request = recorded("abort_request", lambda names: [*map(self._drop, names)])
 
@@ -60,9 +63,18 @@ class Engine:
         )
 
 
+def with_a_child(name, **_):
+    """vLLM runs its core in a child process, which it forks unless told otherwise."""
+    assert os.environ["VLLM_WORKER_MULTIPROC_METHOD"] == "spawn"
+    (child := multiprocessing.get_context("spawn").Process(target=os.getpid)).start()
+    child.join()
+    assert child.exitcode == 0
+    return SimpleNamespace(llm_engine=Engine(name))
+
+
 def install(monkeypatch):
     module = ModuleType("vllm")
-    module.LLM = recorded("LLM", lambda name, **_: SimpleNamespace(llm_engine=Engine(name)))
+    module.LLM = recorded("LLM", with_a_child)
     module.SamplingParams = recorded("SamplingParams", dict)
     module.LoRARequest = recorded("LoRARequest", lambda name, number, path: path)
     module.RequestOutputKind = SimpleNamespace(DELTA="DELTA")

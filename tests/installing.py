@@ -38,6 +38,7 @@ def installed_smoke(package, tmp_path_factory, *targets):
     install(package, environment, folder / "source")
     workspace, bin = folder / "a workspace", environment / "bin"
     run("branchwise", "init", workspace, "--recipe", "smoke", bin=bin)
-    assert (workspace / "src/branchwise").resolve().is_relative_to(environment)
+    where = run("python", "-c", "import branchwise; print(branchwise.__file__)", bin=bin).stdout
+    assert where.startswith(str(environment))
     assert "huggingface.co" not in run("dvc", "repro", *targets, cwd=workspace, bin=bin).stderr
     return workspace

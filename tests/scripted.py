@@ -7,10 +7,10 @@ from collections import defaultdict
 import numpy as np
 
 from branchwise.search.node import Step, Value
+from branchwise.search.registry import load_method, search
 from branchwise.search.requests import Embed, Sample, Score, TopTokens
-from branchwise.search.run import load_method, search
 from branchwise.search.settings import SearchSettings
-from branchwise.search.tree import Tree
+from branchwise.search.tree import Answers, Tree
 
 
 class Scripted:
@@ -27,10 +27,13 @@ class Scripted:
         self._turns = defaultdict(int)
         self._tokens = {}
 
-    def run(self, method, seed=0, score_range=(0.0, 1.0), **settings):
+    def run(self, method, seed=0, score_range=(0.0, 1.0), around=None, **settings):
+        """`around` takes the search and its tree, and gives a search to run in its place."""
         settings = SearchSettings(method=method, **settings)
-        tree = Tree(Step((0,), ""), seed, settings, score_range)
-        return tree, self.answer(search(tree, load_method(settings, score_range is not None)))
+        answers = Answers(lambda node: node.step.text, str.__eq__)
+        tree = Tree(Step((0,), ""), seed, settings, score_range, answers=answers)
+        searching = search(tree, load_method(settings, score_range is not None))
+        return tree, self.answer(around(searching, tree) if around else searching)
 
     def answer(self, generator):
         reply = None
@@ -39,6 +42,7 @@ class Scripted:
                 request = generator.send(reply)
             except StopIteration as stop:
                 return stop.value
+            reply = None  # to a pause
             match request:
                 case Sample(draws, until):
                     reply = [self._continue(draw, until) for draw in draws]

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import itertools
 import json
 import sys
 import threading
@@ -9,20 +10,25 @@ import time
 import tomllib
 import zipfile
 from functools import partialmethod
+from types import ModuleType
 
 import fake_vllm
 import pytest
 import torch
 from commands import ROOT, program, rows, run, running, until
+from served import client_of
 from servers import serving
 from tiny import QUESTIONS, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
-from branchwise.engine.backends.servers import Servers
+from branchwise.engine.backends.openai_client import Servers
 from branchwise.engine.scheduler import Job
+from branchwise.engine.trie import Meter
+from branchwise.errors import ServerError
 from branchwise.models.loading import load_model, load_tokenizer
+from branchwise.search.declaration import METHODS
 from branchwise.search.requests import Likelihood
-from branchwise.search.run import METHODS
+from branchwise.server.limits import Limits
 from branchwise.server.worker import Worker
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
@@ -99,6 +105,23 @@ def test_greedy_decoding_and_token_nodes_take_the_likeliest_tokens(solver, logpr
     (tree,) = trees(solver.variant(node="token", width=3, max_tokens=1), 1)
     expected = logprobs(tree.root.tokens())[-1].topk(3).indices.tolist()
     assert [node.step.tokens[0] for node in tree.nodes[1:]] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["llama.cpp"], indirect=True)
+def test_confidence_comes_from_a_servers_top_log_probabilities(solver):
+    short = {"method": "sample", "n": 2, "max_tokens": 6, "finish_at_limit": True}
+    served = Solver(SMOLLM, "confidence", backend="remote", urls=solver.settings.urls, **short)
+    result = served.solve(QUESTIONS[0])
+    assert not served.engine.runners and result.tokens.verifier_forward == 0
+    (tree,), local = trees(served, 1), Solver(SMOLLM, "confidence").engine.verifier
+    leaves = [node for node in tree.nodes if node.finished]
+    expected = [value.mean for value in local.score([(leaf, Meter()) for leaf in leaves])]
+    assert [leaf.value for leaf in leaves] == pytest.approx(expected, abs=0.002) and leaves
+    # Text from elsewhere is asked about token by token.
+    served.engine.policy._tops.clear()
+    again = served.engine.verifier.score([(leaf, Meter()) for leaf in leaves])
+    assert [value.mean for value in again] == pytest.approx(expected, abs=0.002)
 
 
 def test_a_seed_repeats_its_samples_and_another_does_not(solver):
@@ -210,8 +233,9 @@ def test_a_server_with_text_alone_serves_what_it_can_and_the_rest_is_refused_by_
                 remote(models, url, **settings).load()
 
 
-def test_a_completion_that_the_server_cut_is_unfinished(models):
-    with bare_server(finish="length") as url:
+@pytest.mark.parametrize("finish", ["length", "abort"])
+def test_a_completion_that_the_server_cut_is_unfinished(models, finish):
+    with bare_server(finish=finish) as url:
         assert remote(models, url).solve("q").status == "unfinished"
 
 
@@ -232,12 +256,35 @@ def test_a_retry_goes_to_the_next_server(models):
 def test_a_prompt_that_the_server_refuses_fails_no_other_request(models):
     with bare_server(lambda body: len(body["prompt"]) > 60 and (400, b"{}")) as url:
         solver = remote(models, url, method="sample", n=8)
-        worker = Worker(solver.load(), 4, 0)
-        jobs = [Job(solver.search(solver.tree(q))) for q in ("q", "1 plus 2 " * 30, "r")]
-        first, refused, last = [*map(worker.submit, jobs)]
-        assert refused.exception().status == 400
-        assert len(first.result()) == len(last.result()) == 8
+        worker = Worker(solver.load(), 4, Limits())
+        trees = [solver.tree(question) for question in ("q", "1 plus 2 " * 30, "r")]
+        clients = [client_of(solver.search(tree), tree) for tree in trees]
+        first, refused, last = [*map(worker.submit, clients)]
+        assert refused.exception().status == 400 and first.exception() is last.exception() is None
+        assert [len(found) for client in clients for found in client.outputs.values()] == [8, 8]
         worker.close()
+
+
+def test_no_reply_is_sent_twice_after_a_step_fails(models, monkeypatch):
+    solver, replies = Solver(models()[0]), []
+
+    def counting():
+        for number in itertools.count():
+            replies.append((number, (yield Likelihood([([1], [1] * (number + 1))]))))
+
+    def failing():
+        raise ServerError("refused")
+
+    engine, doomed = solver.engine, Job(solver.search(solver.tree("q")))
+    monkeypatch.setattr(engine.policy, "step", failing)
+    for job in (Job(counting()), doomed):
+        engine.admit(job)
+    with pytest.raises(ServerError):
+        while True:
+            engine.advance()
+    engine.drop([doomed])
+    engine.advance()
+    assert all(len(logprobs) == number + 1 for number, (logprobs,) in replies)
 
 
 def test_requests_are_bounded_and_shared_among_servers(models):
@@ -260,7 +307,7 @@ def test_requests_are_bounded_and_shared_among_servers(models):
 def test_retry_after_is_respected_and_a_cut_stream_is_tried_again(models, monkeypatch):
     pauses, troubles = [], [None, (429, b"{}", ("Retry-After", "7")), (200, b""), (503, b"")]
     clock = type("Clock", (), {"sleep": staticmethod(pauses.append)})
-    monkeypatch.setattr("branchwise.engine.backends.servers.time", clock)
+    monkeypatch.setattr("branchwise.engine.backends.openai_client.time", clock)
     with bare_server(lambda _: troubles.pop(0) if troubles else None) as url:
         assert remote(models, url).solve("q").answer == "19"
     assert pauses == [7, 0.5, 1]
@@ -272,7 +319,7 @@ def test_silence_times_out_and_the_key_is_in_no_message_or_setting(models, monke
         remote(models, url, timeout=0.3, retries=0).load()
     with bare_server(lambda _: (401, b'{"error": "not sesame"}')) as url:
         solver = remote(models, url)
-        with pytest.raises(OSError, match="status 401") as refusal:
+        with pytest.raises(OSError, match=r"status 401 \(not \[key\]\)") as refusal:
             solver.load()
     assert "sesame" not in f"{refusal.value} {solver.settings}" and not refusal.value.__cause__
     with pytest.raises(InputError, match="without a password") as refusal:
@@ -315,7 +362,9 @@ def test_adapters_on_one_base_share_its_weights_and_agree_with_merged_models(ada
         assert node.value == pytest.approx(verifier(ids)[0][0, -1].item(), abs=1e-3)
 
 
-@pytest.mark.parametrize("settings", [{"dtype": "bfloat16"}, {"device_map": "auto"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"dtype": "bfloat16"}, {"dtype": "auto"}, {"device_map": "auto"}], ids=str
+)
 def test_big_model_settings_give_nearly_the_same_scores(models, settings):
     def root_value(**settings):
         solver = Solver(*models(), **settings, **SMALL)
@@ -326,10 +375,21 @@ def test_big_model_settings_give_nearly_the_same_scores(models, settings):
     assert root_value(**settings) == pytest.approx(root_value(), abs=0.03)
 
 
+def test_vllms_child_does_not_run_an_unguarded_script_again(models, tmp_path, monkeypatch):
+    (tmp_path / "stage.py").write_text("raise SystemExit('run again')")
+    script = ModuleType("__main__")
+    script.__file__ = str(tmp_path / "stage.py")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    fake_vllm.install(monkeypatch)
+    solver = Solver(models()[0], backend="vllm", max_model_len=12)
+    assert solver.solve("What is 1 plus 2? " * 4).status == "too_long"
+    assert sys.modules["__main__"] is script
+
+
 @pytest.mark.slow
 def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, monkeypatch):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    (pin,) = project["optional-dependencies"]["vllm"]
+    *_, pin = project["optional-dependencies"]["vllm"]
     run(sys.executable, "-m", "pip", "download", "--no-deps", "--dest", tmp_path, pin)
     wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
 
@@ -351,6 +411,8 @@ def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, mon
         "add_request": names("v1/engine/llm_engine", "LLMEngine", "add_request"),
         "abort_request": names("v1/engine/llm_engine", "LLMEngine", "abort_request"),
     }
+    real["shutdown"] = names("v1/engine/core_client", "EngineCoreClient", "shutdown")
+    assert b"self.engine_core = EngineCoreClient" in wheel.read("vllm/v1/engine/llm_engine.py")
     positional = {
         "LLM": ["model"],
         "LoRARequest": ["lora_name", "lora_int_id", "lora_path"],
@@ -362,6 +424,7 @@ def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, mon
     solver = Solver(*adapters, backend="vllm", **SMALL)
     trees(solver), trees(solver.variant(node="token"))
     solver.engine.policy.likelihoods([([5], [6], type("Meter", (), {"tokens": 0}))])
+    solver.close()
     assert {name for name, _, _ in fake_vllm.CALLS} == real.keys()
     for name, args, kwargs in fake_vllm.CALLS:
         assert real[name][: len(args)] == positional.get(name, []) and {*kwargs} <= {*real[name]}

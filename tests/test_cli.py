@@ -142,3 +142,11 @@ def test_init_loses_nothing_and_fetch_fills_the_workspace(cli, tmp_path, monkeyp
     cli("fetch", "--from", tmp_path)
     assert (tmp_path / "w/data/raw/gsm8k/test.jsonl").read_text() == "test.jsonl"
     assert "run `dvc repro`" in cli("solve", "q", status=2).err
+
+
+def test_a_verifier_of_another_task_is_used_as_outside_a_workspace(cli, models, tmp_path):
+    policy, verifier = models()
+    arguments = "solve", QUESTIONS[0], "--policy", policy, "--verifier", verifier, *SMALL
+    outside = cli(*arguments).out
+    cli("init", tmp_path, "--recipe", "smoke")
+    assert cli(*arguments).out == outside

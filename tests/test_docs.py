@@ -1,10 +1,12 @@
 """The docs' examples run, and the docs leave out no setting."""
 
+import json
 import re
 import shlex
 import shutil
 
 import pytest
+import reference
 from commands import ROOT, get, run, running, until
 from llamacpp import free_port
 from pydantic import BaseModel
@@ -13,10 +15,11 @@ from typer.main import get_command
 import branchwise
 from branchwise import Solver
 from branchwise.cli.main import app
-from branchwise.pipeline.workspace import recipes
-from branchwise.search.run import METHODS
+from branchwise.search.declaration import METHODS
 from branchwise.settings import Settings
 from branchwise.tasks.registry import GRADERS, TASKS, load_task
+from branchwise.verifiers.probe import Probe
+from branchwise.workspace.create import init, recipes
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/extending.md"], re.DOTALL)
@@ -61,6 +64,23 @@ def test_the_method_example_continues_the_best_first_step(plugins, models):
     assert [node["parent"] for node in tree["nodes"]].count(best) == 4
 
 
+def test_the_other_plugins_work(plugins, models, tmp_path):
+    parts = {"aggregate": "plugins.parts:brief", "backend": "plugins.parts:Echo"}
+    solver = Solver("any", "function:plugins.parts:has_sum", method="sample", n=2, **parts)
+    assert ((result := solver.solve("1 + 1 = 2")).answer, result.score) == ("2", 1)
+    opening = Solver(*models(), method="plugins.opening:best_opening", rests=2, step_tokens=2)
+    assert len(opening.solve("What is 1 plus 2?").candidates) == 2
+    with pytest.raises(branchwise.InputError, match="needs a verifier"):
+        Solver(models()[0], method="plugins.opening:best_opening")
+
+    init(workspace := tmp_path / "workspace", "smoke", {"plugins": {"greeting": "Hello"}})
+    shutil.copytree("plugins", workspace / "plugins", dirs_exist_ok=True)
+    command = ["branchwise", "stage", "plugins.parts:greet"]
+    run("dvc", "stage", "add", "-n", "greet", "-o", "greeting.txt", *command, cwd=workspace)
+    run("dvc", "repro", "greet", cwd=workspace)
+    assert (workspace / "greeting.txt").read_text() == "Hello"
+
+
 def keys_of(kind: type[BaseModel]):
     yield from kind.model_fields
     for subclass in kind.__subclasses__():
@@ -73,6 +93,10 @@ def test_every_name_is_documented():
     documented = {word for text in quoted for word in re.findall(r"[\w-]+", text)}
     names = {*keys_of(Settings), *METHODS, *TASKS, *GRADERS, *recipes(), *branchwise.__all__}
     assert names - documented == set()
+
+
+def test_the_settings_page_is_current():
+    assert PAGES[ROOT / "docs/settings.md"] == reference.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -96,6 +120,8 @@ def test_the_commands_on_a_workspace_run(smoke, plugins, cli, tmp_path):
     shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
     own = ("solve", "report", "view", "compare", "tune")
     commands = [one for one in COMMANDS if one.startswith(own) and "--policy" not in one]
+    # The tutorial's question is for its own workspace, where another test asks it.
+    commands = [one for one in commands if "apples" not in one]
     assert {one.split()[0] for one in commands} == {*own}
     for command in commands:
         assert cli(*shlex.split(command)).out
@@ -107,3 +133,10 @@ def test_the_serving_example_runs(smoke):
         until(lambda: get(f"http://127.0.0.1:{port}/health"))
         printed = run("python", "-c", example.replace("8000", str(port))).stdout
     assert 0 < int(printed.split()[-1]) <= 800
+
+
+def test_the_shipped_probe_opens_and_the_readme_has_its_figures():
+    assert Probe.load(ROOT / "examples/mawps-probe").card.search["n"] == 8
+    metrics = json.loads((ROOT / "examples/results/mawps.json").read_text())
+    for run_name in ("greedy", "majority-8", "best"):
+        assert f"{metrics[run_name]['accuracy']:.1%}" in PAGES[ROOT / "README.md"]

@@ -8,15 +8,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import CACHEABLE, QUESTIONS, make_policy, make_verifier, tokenizer
+from tiny import CACHEABLE, QUESTIONS, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
 from branchwise.engine.cache import CachedRunner
-from branchwise.engine.trie import Cursor, Meter
+from branchwise.engine.trie import Cursor, Meter, TokenTrie
 from branchwise.models.cards import Uncertainty
 from branchwise.models.loading import load_model
+from branchwise.search.declaration import METHODS
 from branchwise.search.requests import Likelihood
-from branchwise.search.run import METHODS
 from branchwise.verifiers.model import Verifier
 
 SMALL = {"beam": 2, "width": 3, "step_tokens": 6, "max_tokens": 24}
@@ -242,10 +242,28 @@ def test_finished_paths_go_to_the_outcome_model(models, tmp_path):
         assert node.score.mean == pytest.approx(expected, abs=1e-4)
 
 
-def test_other_architectures_take_the_plain_path_and_say_so(tmp_path, capsys):
-    solver = Solver(make_policy(tmp_path, "gpt_neox"), max_tokens=5)
-    assert solver.solve(QUESTIONS[0]).tokens.sampled > 0
-    assert "plain path" in capsys.readouterr().err
+def test_a_long_path_is_walked_in_strides_and_no_freed_slot_is_found():
+    trie, tokens = TokenTrie(), [*range(300)]
+    trie.grow(600)
+    trie.follow(first := Cursor(tokens, Meter()))
+    trie.insert(first, 300)
+    for _ in range(2):
+        assert trie.follow(later := Cursor([*tokens[:200], 7], Meter())) == 1
+        assert later.slots == first.slots[:200] and len(trie._strides) == 3
+    trie.sweep([tokens[:70]], 600)
+    assert trie.follow(Cursor(tokens, Meter())) == 230
+
+
+def test_problems_wait_when_a_verifiers_cache_is_full(models, monkeypatch):
+    def run():
+        solver = Solver(*models(), cache_mb=0.3, **SMALL)
+        results = solver.solve_many(QUESTIONS[::3])
+        return sum(r.tokens.verifier_forward for r in results), [r.solution for r in results]
+
+    forwarded, solutions = run()
+    monkeypatch.setattr(CachedRunner, "crowded", property(lambda _: False, lambda *_: None), False)
+    forwarded_unlimited, same = run()
+    assert forwarded < 0.9 * forwarded_unlimited and solutions == same
 
 
 def test_the_context_window_ends_one_problem_and_not_the_run(models):
@@ -275,17 +293,6 @@ def test_a_mismatched_verifier_is_caught_on_loading(models, tmp_path, capsys):
     Solver(models("qwen3")[0], verifier, task={"prompt": "{question}"}).load()
     warnings = capsys.readouterr().err
     assert "another policy" in warnings and "another prompt" in warnings
-
-
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-@torch.inference_mode()
-def test_linear_layers_through_onednn_agree_with_the_plain_ones(models, monkeypatch, architecture):
-    monkeypatch.setattr("branchwise.engine.linear.LEAST_WEIGHTS", 0)
-    plain, tokens = load_model(models(architecture)[0]), [5, 6, 7, 8]
-    runner = CachedRunner(load_model(models(architecture)[0]), 1 << 20)
-    assert "forward" in vars(runner.model.lm_head) or not torch.backends.mkldnn.is_available()
-    found = runner.logits([Cursor(tokens, Meter())], 4)
-    torch.testing.assert_close(found, plain(torch.tensor([tokens])).logits, atol=1e-4, rtol=1e-4)
 
 
 def test_a_dropped_solver_frees_its_cache_at_once(models):

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 from servers import serving
 
-from branchwise.pipeline import fetching
-from branchwise.pipeline.fetching import Upstream, fetch
+from branchwise.tasks import download as fetching
+from branchwise.tasks.download import Upstream, fetch
 
 CONTENT = b'{"question": "q"}\n'
 

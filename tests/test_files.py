@@ -3,8 +3,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from branchwise import InputError
-from branchwise.files import atomic, load_table, read_versioned, write_json
-from branchwise.journal import Journal
+from branchwise.files import atomic, read_jsonl, read_versioned, write_json
+from branchwise.journal import Journal, journal_beside
+from branchwise.reports import tables
+from branchwise.tables import load_table, write_table
 
 
 def test_a_failed_write_leaves_the_earlier_output_whole(tmp_path):
@@ -30,8 +32,42 @@ def test_a_journal_drops_a_cut_line_and_anothers_work(tmp_path):
 
 def test_a_later_format_is_refused_and_not_misread(tmp_path):
     write_json(tmp_path / "card", {"format_version": 2})
-    pq.write_table(pa.table({"a": [1]}, metadata={"format_version": "2"}), tmp_path / "table")
+    pq.write_table(pa.table({"a": [1]}, metadata={"format_version": "3"}), tmp_path / "table")
     with pytest.raises(InputError, match="upgrade branchwise"):
         read_versioned(tmp_path / "card", 1)
     with pytest.raises(InputError, match="upgrade branchwise"):
         load_table(tmp_path / "table")
+
+
+def test_an_output_has_one_writer_and_anothers_progress_is_set_aside(tmp_path, capsys):
+    output = tmp_path / "out.jsonl"
+    with pytest.raises(KeyboardInterrupt), journal_beside(output) as partial:
+        Journal(partial, "first").add(0, {"n": 0})
+        with pytest.raises(InputError, match="another run is writing"), journal_beside(output):
+            pass
+        raise KeyboardInterrupt
+    with journal_beside(output) as partial:
+        assert len(Journal(partial, "second")) == 0
+    (aside,) = tmp_path.iterdir()
+    assert aside.name in capsys.readouterr().err
+    assert list(Journal(aside.rename(partial), "first")) == [{"n": 0}]
+
+
+def test_a_damaged_or_foreign_output_is_named(tmp_path):
+    write_table(cut := tmp_path / "cut.parquet", [{"round": 1}])
+    cut.write_bytes(cut.read_bytes()[:-9])
+    pq.write_table(pa.table({"a": [1]}), foreign := tmp_path / "foreign.parquet")
+    (rows := tmp_path / "rows.jsonl").write_text('{"a": 1}\n{"a"')
+    for read, path, message in (
+        (load_table, cut, "cut.parquet is damaged"),
+        (load_table, foreign, "not written by branchwise"),
+        (read_jsonl, rows, "rows.jsonl is damaged"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(path)
+
+
+def test_a_models_escapes_reach_no_table():
+    for written in (tables.markdown, tables.as_csv):
+        text = written([["answer"], ["\x1b]0;title\x07 \x9b2J"]])
+        assert "x1b]0;title" in text and not {*text} & {*"\x1b\x07\x9b"}

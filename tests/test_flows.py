@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
-from commands import commit, get, program, run, running, until
+from commands import commit, get, program, run, running, stale, until
 from llamacpp import free_port
 from ruamel.yaml import YAML
 from workspaces import with_models
 
 from branchwise.files import read_jsonl
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.workspace import init
+from branchwise.workspace.create import init
+from branchwise.workspace.editing import change_params
 
 pytestmark = pytest.mark.slow
 
@@ -171,7 +171,7 @@ def test_a_scheduled_run_of_smoke_gives_what_dvc_repro_does(prefect, smoke, tmp_
         prefect.post(f"deployments/{prefect.deployment('pipeline/smoke')}/pause_deployment", {})
         prefect.completes(first["id"])
     assert first["auto_scheduled"]
-    assert json.loads(run("dvc", "status", "--json", cwd=workspace).stdout) == {}
+    assert not stale(workspace)
     assert without_times(workspace) == without_times(smoke)
     assert {one["key"] for one in prefect.of("artifacts", first["id"])} == {"results", "versions"}
     if picture := os.environ.get("FLOW_SCREENSHOT"):
@@ -245,7 +245,6 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
         workers = {}
         for clone in (tmp_path / "one", tmp_path / "other"):
             run("git", "clone", origin, clone)
-            run("branchwise", "init", clone)
             workers[clone] = stack.enter_context(
                 prefect.flows(clone, "--worker", "cpu,gpu", **keys)
             )
@@ -272,4 +271,4 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
             row["question"] for row in read_jsonl(origin / "data/problems/test.jsonl")
         ]
         assert len({*questions}) == 120
-        assert json.loads(run("dvc", "status", "--json", "search", cwd=origin).stdout) == {}
+        assert not stale(origin, "search")

@@ -12,9 +12,9 @@ from workspaces import with_models
 from branchwise.files import write_json, write_jsonl
 from branchwise.models.cards import CARD
 from branchwise.models.loading import adapter_chain
-from branchwise.pipeline.checkpoints import changed_since
-from branchwise.pipeline.params import read_yaml
-from branchwise.pipeline.workspace import init
+from branchwise.workspace.changed_models import changed_since
+from branchwise.workspace.create import init
+from branchwise.workspace.params import read_yaml
 
 
 def results(path, right, tokens, questions=range(100)):

@@ -10,7 +10,7 @@ from branchwise.tasks.registry import GRADERS, TaskSettings, load_task
 
 def verdict(grader, gold, solution):
     task = load_task(TaskSettings(grader=grader))
-    return task.judge(Problem("?", gold), task.grader.extract(solution))
+    return task.grade([Problem("?", gold)], [solution])[0].correct
 
 
 @pytest.mark.parametrize(
@@ -130,6 +130,50 @@ def test_a_game_of_24_answer_uses_each_number_once_and_is_exact(solution, right)
     assert task.judge(task.problem(Problem("3 8 3 8")), task.grader.extract(solution)) is right
 
 
+@pytest.mark.parametrize(
+    ("grader", "gold", "solution", "right"),
+    [
+        ("number", "9", "<think>The answer is 8? No.</think>\nIt is **9**.", True),
+        ("number", "9", "The answer is 8.\nQuestion: again\n</think>\nSo 9.", True),
+        ("number", "9", "<think>\nSo the answer is 9", False),
+        ("number", "9", "<answer>\n9\n</answer> after 2 tries", True),
+        ("number", "9", '{"answer": 9, "steps": 2}', True),
+        ("math", "\\frac{1}{2}", '{"answer": "\\\\frac{1}{2}"}', True),
+        ("math", "\\frac{1}{2}", "<answer>$\\boxed{0.5}$</answer>", True),
+        ("text", "Lima", "<answer>Lima</answer>", True),
+        ("choice", "B", "From \\boxed{V = IR} we see it.\nAnswer: B", True),
+        ("choice", "D", "So the right choice is (D).", True),
+        ("choice", "I", "The answer is I since it is even.", True),
+        ("choice", "C", "La respuesta es C.", True),
+        ("choice", "C", "所以答案是Ｃ。", True),
+        ("choice", "B", "정답은 B입니다.", True),
+        ("number", "2.25", "Die Antwort ist 2,25 Liter in 3 Tagen.", True),
+        ("number", "1200.5", "Respuesta: 1.200,5", True),
+        ("number", "1200000", "Réponse : 1 200 000", True),
+        ("number", "-7", "答えは-7です。", True),
+        ("number", "120000", "答案是12万。", True),
+        ("number", "4", "Jibu: 4\nSwali: Je, 2 + 3?\nJibu: 5", True),
+        ("number", "1", "The answer is 1,2,3", False),
+        ("number", "8 cm^3", "It holds 8 cm^3.", True),
+        ("number", "8 cm^3", "The answer is 8 cubic centimetres.", True),
+        ("number", "8 cm^3", "The answer is 8 cm².", False),
+        ("number", "2 hours", "The answer is 2 h.", True),
+        ("number", "2 hours", "The answer is 2 minutes.", False),
+        ("number", "2", "The answer is 2 minutes.", True),
+        ("math", "4\\text{ km}", "\\boxed{4\\text{ cm}}", False),
+        ("number", "5 m", "The answer is 5 m, reached in 5 seconds.", True),
+        ("math", "2s", "\\boxed{2s} with 2 m", True),
+        ("math", "2,3", "\\boxed{2.3}", False),
+        ("number", "18", "#### 18\nThe best choice is to buy 2.", True),
+        ("choice", "B", "The answer is B = 4", True),
+        ("truth", "No", "The answer is false.", True),
+        ("truth", "false", "Answer: No, it is odd.", True),
+    ],
+)
+def test_thinking_tags_languages_and_units(grader, gold, solution, right):
+    assert verdict(grader, gold, solution) is right
+
+
 def test_game_of_24_votes_by_expression_and_not_by_value():
     equivalent = load_task("game24").grader.equivalent
     assert equivalent("(1 + 2 + 3) * 4", "4 * (3 + (2 + 1))")
@@ -145,7 +189,7 @@ def test_model_text_is_never_run(grader, tmp_path):
 
 
 def test_a_tower_of_powers_is_given_up_on_from_any_thread(monkeypatch):
-    monkeypatch.setattr("branchwise.tasks.symbolic.SECONDS_TO_COMPARE", 1.5)
+    monkeypatch.setattr("branchwise.tasks.grading.symbolic.SECONDS_TO_COMPARE", 1.5)
     solutions = ["\\boxed{9^{9^{9^{9}}}}", "\\boxed{(10^{9})!}", "\\boxed{\\sqrt{4}}"]
     with ThreadPoolExecutor(1) as threads:
         verdicts = threads.map(lambda solution: verdict("math", "2", solution), solutions)

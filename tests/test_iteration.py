@@ -7,13 +7,14 @@ import torch
 from tiny import QUESTIONS, tokenizer
 
 from branchwise import InputError, Problem, Solver
-from branchwise.labelling.collecting import best_solutions, collect
-from branchwise.labelling.outcomes import Outcomes
-from branchwise.labelling.preferences import read_preferences
-from branchwise.labelling.settings import CollectSettings, RewardSettings
+from branchwise.data.collect import best_solutions, collect
+from branchwise.data.outcomes import Outcomes
+from branchwise.data.preferences import read_preferences
+from branchwise.data.settings import CollectSettings, RewardSettings
 from branchwise.models.loading import load_model
+from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Codec, StepFormat
-from branchwise.tasks.reading import Columns, read_problems
+from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import load_task
 from branchwise.training import loop
 from branchwise.training.ppo import Ppo, advantages, clipped_loss

@@ -7,20 +7,21 @@ from servers import serving
 from tiny import QUESTIONS, make_policy, tokenizer
 
 from branchwise import InputError, Problem, Solver
-from branchwise.labelling.judge import QUESTION, judge_pairs
-from branchwise.labelling.outcomes import Outcomes
-from branchwise.labelling.pairs import consistency_label, deltas, mine_pairs, sibling_pairs
-from branchwise.labelling.rollouts import sample_rollouts
-from branchwise.labelling.settings import (
+from branchwise.data.outcomes import Outcomes
+from branchwise.data.pair_judge import QUESTION, judge_pairs
+from branchwise.data.pairs import consistency_label, deltas, mine_pairs, sibling_pairs
+from branchwise.data.rollouts import draw_rollouts
+from branchwise.data.settings import (
     PairSettings,
     RewardSettings,
     RolloutSettings,
     StepLabelSettings,
 )
-from branchwise.labelling.steps import import_step_labels, label_steps
+from branchwise.data.step_labels import import_step_labels, label_steps
 from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import load_task
+from branchwise.tasks.task import Verdict
 from branchwise.training.embedder import cosine_cross_entropy
 
 PROBLEMS = [Problem(question, "1", str(number)) for number, question in enumerate(QUESTIONS[:4])]
@@ -35,7 +36,7 @@ def logprobs(model, prefix, continuation):
 def test_rollouts_come_from_every_checkpoint_without_repeats(models, tmp_path):
     policies = [make_policy(tmp_path / "early", seed=1), models()[0]]
     settings = RolloutSettings(samples=30, keep=12, sampling={"max_tokens": 2, "top_k": 5})
-    rows = list(sample_rollouts(policies, PROBLEMS, "train", settings, 0, tmp_path / "scratch"))
+    rows = [*draw_rollouts(policies, PROBLEMS, "train", settings, 0, tmp_path / "scratch").rows()]
     assert len({(row["id"], *row["tokens"]) for row in rows}) == len(rows) <= 4 * 2 * 12
     assert {(row["id"], row["checkpoint"]) for row in rows} == {
         (i, c) for i in "0123" for c in (1, 2)
@@ -65,6 +66,24 @@ def test_step_labels_are_the_share_of_rollouts_that_end_right(models, tmp_path):
         (found,) = label_steps(solver, PROBLEMS[:1], [row], settings, tmp_path / rule)
         assert len(verdicts) == 80 and 0 < sum(verdicts) < 80
         assert found["step_labels"] == [combine(verdicts[:40]), combine(verdicts[40:]), 0]
+
+
+def test_long_solutions_are_labelled_at_a_stride_or_by_bisection(tmp_path, models):
+    solver, asked = Solver(models()[0], max_tokens=110), []
+
+    def grade(problem, leaves):  # the 37th step is the first error
+        starts = [sum(not node.rollout for node in leaf.path()[1:]) for leaf in leaves]
+        asked.extend(starts)
+        return [Verdict(None, float(start < 37)) for start in starts]
+
+    solver.grade, steps = grade, [*range(1, 101)]
+    row = {"question": QUESTIONS[0], "tokens": steps, "step_ends": steps, "label": 0.0}
+    settings = StepLabelSettings(completions=1, rule="first-error", most_steps=100)
+    (found,) = label_steps(solver, PROBLEMS[:1], [row], settings, tmp_path / "a")
+    assert found["step_labels"] == [1] * 36 + [0] * 64 and len(asked) <= 7
+    settings = StepLabelSettings(completions=1, most_steps=4)
+    (found,) = label_steps(solver, PROBLEMS[:1], [row], settings, tmp_path / "b")
+    assert found["step_ends"] == [25, 50, 75, 100] and len(found["step_labels"]) == 4
 
 
 def test_existing_step_labels_are_imported_without_held_out_problems(tmp_path):
@@ -128,7 +147,7 @@ def test_pairs_between_the_thresholds_are_dropped(models, tmp_path):
 
 
 def test_a_local_judge_says_whichever_of_yes_and_no_is_likelier(tmp_path, monkeypatch):
-    monkeypatch.setattr("branchwise.labelling.judge.QUESTION", "{} {}")
+    monkeypatch.setattr("branchwise.data.pair_judge.QUESTION", "{} {}")
     judge, pairs = (
         make_policy(tmp_path / "judge", seed=3),
         [(str(n), chr(97 + n)) for n in range(20)],
@@ -145,7 +164,7 @@ def test_a_local_judge_says_whichever_of_yes_and_no_is_likelier(tmp_path, monkey
 
 def test_a_remote_judge_is_asked_once_a_pair_even_across_a_failure(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
-    monkeypatch.setattr("branchwise.labelling.judge.REQUESTS_AT_ONCE", 1)
+    monkeypatch.setattr("branchwise.data.pair_judge.REQUESTS_AT_ONCE", 1)
     replies = {("a", "b"): "**Yes**, they do", ("a", "c"): "no.", ("b", "c"): "Nobody knows"}
     by_question, asked, down = {QUESTION.format(*p): r for p, r in replies.items()}, [], True
 

@@ -10,11 +10,13 @@ question ─┬─ a (.6, .75) ─┬─ a1. (.2, .5)
 
 import math
 
+import numpy as np
 import pytest
 from scripted import Scripted, Seeded, names
 
 from branchwise import InputError
 from branchwise.search.methods.litesearch import children_needed
+from branchwise.search.methods.particle import annealing
 from branchwise.search.node import Node, Step
 
 STEPS = {"": ["a", "b"], "a": ["a1.", "a2."], "b": ["b1.", "b2."]}
@@ -253,3 +255,53 @@ def test_settings_that_cannot_work_together_are_refused():
         run("sample", aggregate="best", score_range=None)
     with pytest.raises(InputError, match="did you mean 'mcts-alpha'"):
         run("mcts_alpha")
+
+
+def test_particles_are_drawn_anew_by_their_odds():
+    """Five particles each are on a and b, at odds of 4 and 1, so eight go to a and two to b."""
+    model = Scripted(STEPS, VALUES | {"a": 0.8})
+    model.run("particle", n=10, entropic=True)
+    assert [parent for parent, _ in model.drawn] == [""] * 10 + ["a"] * 8 + ["b"] * 2
+
+    shares = []
+    for seed in range(100):
+        model = Scripted(STEPS, VALUES | {"a": 0.8})
+        model.run("particle", seed, n=10)
+        shares.append([parent for parent, _ in model.drawn].count("a") / 10)
+    assert len({*shares}) > 2 and sum(shares) / 100 == pytest.approx(0.8, abs=0.04)
+
+
+def test_annealing_softens_only_an_early_collapse():
+    """Weights of 9/12 and three of 1/12 are worth 144/84 particles, which is 3/7 of the four."""
+    odds, counts = np.array([9.0, 1.0]), np.array([1, 3])
+    assert annealing(odds, counts, progress=0.25) == pytest.approx(0.75 / (3 / 7))
+    assert annealing(odds, counts, progress=0.5) == annealing(odds**0.5, counts, 0.25) == 1
+
+
+def test_deepconf_drops_a_trace_at_the_step_that_falls_below_the_bar():
+    """The warm-up's lowest scores are 0.6 along a and 0.5 along b, so the bar is 0.55."""
+    model = Scripted(STEPS, VALUES | {"a1.": 0.7})
+    tree, solutions = model.run("deepconf", n=4, warm_up=2, keep_share=0.5)
+    assert [step for _, step in model.drawn] == ["a", "b", "a1.", "b1.", "a", "b", "a1."]
+    assert names(solutions) == ["a1.", "a1."]
+    assert names(node for node in tree.nodes if node.pruned) == ["b"]
+
+
+def test_widening_returns_to_a_node_only_when_its_descents_have_failed():
+    # With one child at a time: the root falls to .25 and gives a (.6). Then a gives a1. and a2.,
+    # and falls to .3 and .15. So the root has another turn. It gives b, whose b1. is good enough.
+    tree, solutions = run("widening", width=1, fading=0.5)
+    assert names(tree.expansions) == ["", "a", "a", "", "b"]
+    assert names(solutions) == ["a1.", "a2.", "b1."] and tree.sampled == 5
+    assert run("widening", width=1, good_enough=0.2)[0].sampled == 2
+
+
+def test_widening_does_not_follow_a_step_that_it_has_drawn_before():
+    tree, solutions = run("widening", good_enough=1, rounds=9)
+    assert sorted(names(solutions)) == ["a1.", "a2.", "b1.", "b2."] and len({*tree.expansions}) == 3
+
+
+@pytest.mark.parametrize("unscored", [[""], ["", "a", "b"]])
+def test_widening_goes_down_and_returns_where_the_verifier_says_nothing(unscored):
+    _, solutions = run("widening", width=1, values=dict.fromkeys(unscored, 0))
+    assert names(solutions)[-1] == "b1."

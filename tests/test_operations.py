@@ -15,16 +15,16 @@ from safetensors.torch import load_file
 from servers import serving
 
 from branchwise import InputError
+from branchwise.execution.leases import FOLDER_VARIABLE, Cancelled, lease
+from branchwise.execution.machine import Machine
 from branchwise.files import write_json
 from branchwise.journal import Journal
-from branchwise.operations.leases import FOLDER_VARIABLE, Cancelled, lease
-from branchwise.operations.local import Machine
-from branchwise.pipeline import layout
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.operating import FlowSettings
-from branchwise.pipeline.tracking import track
-from branchwise.pipeline.workspace import init
-from branchwise.shards import SHARD_VARIABLE, ShardDone
+from branchwise.runtime.shards import SHARD_VARIABLE, ShardDone
+from branchwise.stages.report.tracking import track
+from branchwise.workspace import layout
+from branchwise.workspace.create import init
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.settings import FlowSettings
 
 SLEEPER = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
 ONE_DEVICE = FlowSettings(devices=["a"])
@@ -45,13 +45,16 @@ def is_free():
 
 
 def gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.mark.parametrize("victim", ["stage", "flow"])
 def test_when_a_stage_or_its_flow_is_killed_the_stage_ends_and_its_device_is_free(tmp_path, victim):
     flow = (
-        "import sys, pathlib; from branchwise.operations.local import *; "
+        "import sys, pathlib; from branchwise.execution.machine import *; "
         "Machine(pathlib.Path(), FlowSettings(devices=['a'])).run(sys.argv[1:], print, 1)"
     )
     with running(
@@ -75,6 +78,16 @@ def test_cancelling_ends_what_runs_and_what_waits(tmp_path):
     assert all(isinstance(one.exception(), Cancelled) for one in runs) and gone(stage)
     with pytest.raises(InputError, match="needs 2 GPUs, and this machine has 1"):
         machine.run(["true"], print, 2)
+
+
+def test_a_cancelled_run_returns_only_when_a_stage_that_is_slow_to_die_is_gone(tmp_path):
+    large = "import os; os.close(1); os.close(2); memory = b'x' * (1 << 30); "
+    machine = Machine(tmp_path, ONE_DEVICE)
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(machine.run, [sys.executable, "-c", large + SLEEPER], print, 1)
+        stage = int(until((tmp_path / "pid").read_text))
+        machine.cancelled.set()
+        assert isinstance(ended.exception(), Cancelled) and gone(stage)
 
 
 def test_shards_divide_the_work_and_the_stage_does_what_they_left(tmp_path, monkeypatch):
@@ -123,10 +136,34 @@ def test_two_processes_train_what_one_does(workspace):
 
 
 @pytest.mark.slow
+def test_fsdp_on_two_processes_trains_what_one_does_in_bfloat16(workspace):
+    own = {"steps": 4, "precision": "bfloat16", "learning_rate": 1e-3, "checkpoints": 2}
+    rejection = {"method": "rejection", "tokens": 400}
+    change_params(workspace, {"sft": own, "verifiers.value": own, "baselines": {"r": rejection}})
+    for script in ("base", "sft", "rollouts", "label"):
+        run("python", f"stages/{script}.py", cwd=workspace)
+    run("python", "stages/verifier.py", "value", cwd=workspace)
+
+    def weights():
+        files = ["base/model", "policy/model", "verifiers/value/backbone/model"]
+        stored = [load_file(workspace / f"models/{file}.safetensors") for file in files]
+        return [next(w for n, w in one.items() if "up_proj" in n) for one in stored]
+
+    base, *alone = weights()
+    change_params(workspace, {"compute": {"trainers": 2, "fsdp": True}})
+    for stage in (["sft.py"], ["verifier.py", "value"], ["baseline.py", "r"]):
+        run("python", f"stages/{stage[0]}", *stage[1:], cwd=workspace)
+    for sharded, whole in zip(weights()[1:], alone, strict=True):
+        assert 0 < (sharded - whole).norm() < 0.3 * (whole - base).norm()
+    assert (workspace / "models/baselines/r/model.safetensors").exists()
+
+
+@pytest.mark.slow
 def test_training_that_is_killed_resumes_and_a_full_disk_spoils_nothing(workspace):
     change_params(workspace, {"base.steps": 150})
     eager = "import branchwise.training.loop as loop; loop.SECONDS_BETWEEN_CHECKPOINTS = -1; "
-    with running("python", "-c", f"{eager}import stages.base", cwd=workspace):
+    code = f"{eager}import branchwise.stages as s; s.run('base')"
+    with running("python", "-c", code, cwd=workspace):
         until(lambda: [*workspace.glob(".progress/base/*/checkpoint-*/complete")])
     assert "resuming after step" in run("python", "stages/base.py", cwd=workspace).stderr
 
@@ -134,13 +171,17 @@ def test_training_that_is_killed_resumes_and_a_full_disk_spoils_nothing(workspac
         files = (path for name in ("data", "models") for path in (workspace / name).rglob("*"))
         return {path: path.read_bytes() for path in files if path.is_file()}
 
-    before = stored()
+    before, apart = stored(), {"cwd": workspace, "status": 1, "BRANCHWISE_PRELOAD": 0}
     change_params(workspace, {"seed": 1, "base.steps": 2})
-    for script in ("prepare", "base"):  # no file may grow past 8 kB
-        failed = run(
-            "bash", "-c", f"ulimit -f 8; python stages/{script}.py", cwd=workspace, status=1
-        )
-        assert "File too large" in failed.stderr
+    for script, message in (("prepare", "File too large"), ("base", "on a full disk")):
+        limited = f"ulimit -f 8; python stages/{script}.py"  # no file may grow past 8 kB
+        assert message in run("bash", "-c", limited, **apart).stderr
+    filling_later = (
+        "import resource, branchwise.stages.base as base, branchwise.stages as s; "
+        "train = base.pretrain; base.pretrain = lambda *given: "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)) or train(*given); s.run('base')"
+    )
+    assert "File too large" in run("python", "-c", filling_later, **apart).stderr
     assert stored() == before
 
 

@@ -1,16 +1,14 @@
 """Recipes and settings, which are checked before any model loads."""
 
-import ast
 import re
 
 import pytest
-from commands import ROOT
 from dvc.repo import Repo
 
 from branchwise import InputError
-from branchwise.pipeline.fetching import BENCHMARK_FILES
-from branchwise.pipeline.params import Params, read_yaml
-from branchwise.pipeline.workspace import init, recipe_params, recipes
+from branchwise.tasks.download import BENCHMARK_FILES
+from branchwise.workspace.create import init, recipe_params, recipes
+from branchwise.workspace.params import Params
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +66,13 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
             },
             "budget cannot be set here",
         ),
+        ({"pools": {"train": {}}}, "unknown held-out split 'train'"),
+        ({"trials": {"first": {}}}, "trials need a pretrained base.model"),
+        ({"searches": {"beam": {"choose": {"a": {}}}}}, "choose.a: method=beam needs a verifier"),
+        ({"searches": {"beam": {"choose": {"a": {"split": "test"}}}}}, "unknown setting 'split'"),
+        ({"verifiers": {"value": {"ranking": 1}}}, "needs loss: cross-entropy"),
+        ({"verifiers": {"value": {"backbone": "policy"}}}, "a probe has no backbone"),
+        ({"seed": 1 << 40}, "seed: Input should be less than 4294967296"),
         ({"base": {}}, "set either model, or config"),
         ({"task": {"prompt": "Solve it"}}, "prompt must contain {question}"),
     ],
@@ -75,28 +80,3 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
 def test_a_mistake_in_params_is_named(change, message):
     with pytest.raises(InputError, match=re.escape(message)):
         Params.parse(recipe_params("smoke") | change)
-
-
-def imported_by(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("branchwise."):
-            names = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-            paths = [ROOT / "src" / f"{name.replace('.', '/')}.py" for name in names]
-            yield from filter(lambda path: path.exists(), paths)
-
-
-PLUMBING = (
-    r"/(errors|files|progress|settings|shards|tasks/store"
-    r"|pipeline/(layout|rounds|stage|tracking))\.py$"
-)
-
-
-@pytest.mark.parametrize(("name", "stage"), read_yaml(ROOT / "dvc.yaml")["stages"].items())
-def test_a_stage_depends_on_the_code_that_it_calls(name, stage):
-    stage = stage.get("do", stage)
-    script = stage["cmd"].split()[1]
-    assert script in stage["deps"]
-    assert all((ROOT / dep).exists() for dep in stage["deps"] if dep.startswith("src/"))
-    for path in imported_by(ROOT / script):
-        declared = any(path.is_relative_to(ROOT / dep) for dep in stage["deps"])
-        assert declared or re.search(PLUMBING, str(path)), path

@@ -8,13 +8,13 @@ from scipy.stats import norm
 from scripted import Scripted, names
 
 from branchwise.search.aggregation import aggregate
+from branchwise.search.declaration import METHODS, declared
 from branchwise.search.merging import agglomerate, k_means
 from branchwise.search.node import Node, Step, Value
-from branchwise.search.run import GUIDED
 from branchwise.search.selection import top1_probabilities
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Tree
-from branchwise.tasks.numbers import NumberGrader
+from branchwise.tasks.grading.numbers import NumberGrader
 
 
 def groups(labels):
@@ -125,7 +125,10 @@ def test_ucb_and_top1_favour_an_uncertain_candidate():
     assert tree(select="top1").select(nodes, 2) == [sure, unsure]
 
 
-@pytest.mark.parametrize("method", GUIDED)
+GUIDED = [name for name in METHODS if declared(name).needs_verifier]
+
+
+@pytest.mark.parametrize("method", [one for one in GUIDED if one != "deepconf"])  # it ranks none
 def test_every_guided_method_follows_the_selection_rule(method):
     values = {"": 0.5, "sure": 0.9, "unsure": 0.1, "x.": 0.95, "y.": 0.95}
     spreads = dict.fromkeys(values, (0.0,)) | {"unsure": (5.0,)}

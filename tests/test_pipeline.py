@@ -5,20 +5,19 @@ import re
 import shutil
 
 import pytest
-from commands import ROOT, commit, rows, run
+from commands import commit, rows, run, stages_run, stale
 from installing import git_url, installed_smoke
 from sentence_transformers import SentenceTransformer
 from tiny import QUESTIONS
 
-from branchwise.files import fingerprint, load_table, read_jsonl, write_json, write_jsonl
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.params import read_yaml
-from branchwise.pipeline.workspace import init
-from branchwise.search.run import METHODS
+from branchwise.files import fingerprint, read_jsonl, write_json, write_jsonl
+from branchwise.search.declaration import METHODS
+from branchwise.tables import load_table
+from branchwise.workspace.create import init
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.params import read_yaml
 
-
-def stages_run(done):
-    return re.findall(r"Running stage '(.*)'", done.stdout)
+ANY_LABELS = {"alike_labels": "warn"}  # a random model may get nothing right
 
 
 @pytest.fixture
@@ -54,7 +53,7 @@ def test_no_validation_or_test_problem_reaches_a_rounds_training_data(smoke):
     held_out = {row["question"] for name in ("validation", "test") for row in splits[name]}
     for number in (1, 2):
         table = load_table(smoke / f"rounds/r{number}/data/labels.parquet")
-        assert {row["round"] for row in table} == {*range(number + 1)}
+        assert {row["round"] for row in table} == {number}  # and no copy of earlier rounds
         assert held_out and not held_out & {row["question"] for row in table}
 
 
@@ -66,8 +65,7 @@ def test_a_held_out_problem_among_the_training_problems_stops_a_round(copy):
 
 def test_adding_a_round_reruns_no_earlier_one(copy):
     change_params(copy, {"rounds.r3": {"after": "rounds/r2"}})
-    stale = json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
-    assert {name.rpartition("@")[2] for name in stale} == {"r3", "report"}
+    assert {name.rpartition("@")[2] for name in stale(copy)} == {"r3", "report"}
 
 
 def test_solve_uses_the_best_round_on_validation(copy, monkeypatch):
@@ -84,12 +82,15 @@ def test_solve_uses_the_best_round_on_validation(copy, monkeypatch):
 
 
 def test_a_model_names_what_made_it(smoke):
-    record = json.loads((smoke / "rounds/r2/models/verifiers/value/lineage.json").read_text())
+    record = json.loads((smoke / "reports/lineage/reverify@r2.json").read_text())
     assert (record["stage"], record["settings"]["seed"]) == ("reverify@r2", 0)
-    for kind, path in {"models": "rounds/r2/models/policy", "code": "stages/reverify.py"}.items():
-        assert record[kind][path] == fingerprint(smoke / path)
+    assert record["models"][path := "rounds/r2/models/policy"] == fingerprint(smoke / path)
+    assert record["code"] == json.loads((smoke / "inputs/reverify@r2.json").read_text())["code"]
     assert "rounds/r2/data/labels.parquet" in record["data"]
-    assert (smoke / "reports/runs/beam/lineage.json").exists()
+    assert record["artifacts"] == ["rounds/r2/models/verifiers"] and not [
+        *smoke.rglob("lineage.json")
+    ]
+    assert "| reports/runs/beam " in (smoke / "reports/tables/lineage.md").read_text()
 
 
 def test_push_and_pull_restore_a_run_without_training(copy, tmp_path):
@@ -97,9 +98,8 @@ def test_push_and_pull_restore_a_run_without_training(copy, tmp_path):
     run("dvc", "push", cwd=copy)
     commit(copy)
     run("git", "clone", copy, clone := tmp_path / "clone")
-    run("branchwise", "init", clone)
     run("dvc", "pull", cwd=clone)
-    assert json.loads(run("dvc", "status", "--json", cwd=clone).stdout) == {}
+    assert not stale(clone)
     assert fingerprint(clone / "rounds") == fingerprint(copy / "rounds")
 
 
@@ -120,16 +120,6 @@ def test_a_second_run_reruns_nothing_and_a_search_setting_retrains_nothing(copy)
     assert difference["reports/metrics.json"]["greedy.tokens"]["new"] <= 5
     run("dvc", "plots", "show", cwd=copy)
     assert "Accuracy against sampled tokens" in (copy / "dvc_plots/index.html").read_text()
-
-
-def test_a_change_of_code_reruns_only_the_stages_that_use_it(copy):
-    (copy / "src/branchwise").unlink()
-    shutil.copytree(ROOT / "src/branchwise", copy / "src/branchwise")
-    for file, stale in {"reports/results.py": "report", "training/sft.py": "sft"}.items():
-        with (copy / "src/branchwise" / file).open("a") as code:
-            code.write("# changed\n")
-        changed = json.loads(run("dvc", "status", "--json", cwd=copy).stdout)
-        assert stale in changed and "base" not in changed and "search@beam" not in changed
 
 
 def test_solve_defaults_to_the_workspace(smoke):
@@ -164,7 +154,7 @@ def own_data(tmp_path, models):
     init(tmp_path / "own", "custom")
     lines = [f"What is {n} plus 1?;{n % 3 + 1}\n" for n in range(20)]
     (tmp_path / "own/data/raw/problems.csv").write_text("Quiz\n\nProblem;Answer\n" + "".join(lines))
-    change_params(tmp_path / "own", {"base.model": str(models()[0])})
+    change_params(tmp_path / "own", {"base.model": str(models()[0]), "checks": ANY_LABELS})
     return tmp_path / "own"
 
 
@@ -211,6 +201,7 @@ def at_toy_size(settings, model):
         return settings[:1] if settings == [0, 1, 2] else settings
     small = {"samples": 3, "n": 2, "beam": 2, "width": 2, "epochs": 1, "accumulation": 1}
     small |= {"model": model, "backend": "torch", "dtype": "float32", "validation_size": 3}
+    small |= {"root_width": 4}
     shrunk = {key: at_toy_size(value, model) for key, value in settings.items()}
     return shrunk | {k: small[k] for k in small.keys() & shrunk if not isinstance(shrunk[k], dict)}
 
@@ -233,7 +224,7 @@ def test_each_papers_gpu_recipe_runs_at_toy_size(recipe, row, tmp_path, models):
         settings |= short
     for entry in params["pairs"].values():
         entry |= {"same_below": 1, "different_above": 1, "search": entry["search"] | short}
-    change_params(tmp_path, params)
+    change_params(tmp_path, params | {"checks": ANY_LABELS})
     for split, questions in (("train", QUESTIONS[:12]), ("test", QUESTIONS[12:15])):
         rows = ({"question": question} | row for question in questions)
         write_jsonl(tmp_path / params["data"]["files"][split], rows)

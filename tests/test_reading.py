@@ -1,13 +1,18 @@
 """Problem files as people really save them."""
 
+import bz2
+import gzip
 import json
+import lzma
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from branchwise import InputError, Problem
-from branchwise.tasks.reading import Columns, HubSource, read_problems
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.reading import HubSource, read_problems
 from branchwise.tasks.registry import TaskSettings, load_task
 
 ROWS = [("Name it, quickly; now", "007"), ('Say "half"', "1/2"), ("Größe?\nTwo lines", "None")]
@@ -49,6 +54,9 @@ SAVED_AS = {
     "numbers.jsonl": JSON_LINES.replace('"1e3"', "1e3"),
     "array.json": json.dumps(RECORDS, indent=1),
     "lines.json": JSON_LINES,
+    "packed.jsonl.gz": gzip.compress(JSON_LINES.encode()),
+    "packed.json.BZ2": bz2.compress(JSON_LINES.encode()),
+    "packed.tsv.xz": lzma.compress(delimited("\t").encode()),
 }
 
 
@@ -94,7 +102,25 @@ BROKEN = {
     "long-row.jsonl": (json.dumps({"question": "x" * 10**6}), "line 1: longer than 1,000,000"),
     "long-answer.csv": (f"question,answer\nq,{'1' * 2001}\n", "line 2: .* over 2,000"),
     "not.parquet": ("question,answer\n", "not a Parquet file"),
-    "sheet.xlsx": ("", "expected a .jsonl"),
+    "sheet.xlsx": ("", "not a spreadsheet"),
+    "notes.docx": ("", "expected a .jsonl"),
+    "cut.jsonl.gz": (gzip.compress(JSON_LINES.encode())[:-9], "cannot be unpacked"),
+    "headerless.tsv": ("Nine and eight?\t17\n", "If the header is missing"),
+    "thousands.csv": ("question;answer\nq;4.500\n", "line 2: .* ambiguous.*decimal=MARK"),
+    "two.jsonl": ('{"question": "q", "answer": [1, 2]}', r"2 answers.*several=any"),
+    "last.jsonl": ('{"question": "q", "choices": ["x", "y"], "answer": 2}', "gold_is="),
+    "from-one.jsonl": ('{"question": "q", "choices": ["x", "y"], "answer": 1}\n' * 30, "none is 0"),
+    "mixed.jsonl": (
+        '{"question": "q", "choices": [1, 7], "answer": 1}\n'
+        '{"question": "r", "choices": [1, 7], "answer": 7}\n',
+        "line 2: some answers are an option's index and some its text",
+    ),
+    "run-on.csv": ("question,options,answer\nq,1 or 2,a\n", "cannot tell the options apart.*=none"),
+    "letters.jsonl": ('{"question": "q", "choices": ["b", "a"], "answer": "a"}', "gold_is=letter"),
+    "turns.jsonl": (
+        json.dumps({"messages": [{"role": r, "content": "x"} for r in ["user", "assistant"] * 2]}),
+        "asks in the turns user, assistant, user",
+    ),
 }
 
 
@@ -134,3 +160,104 @@ def test_each_benchmark_keeps_its_gold_in_its_own_place(read, task, row, gold, s
 def test_an_answer_that_the_grader_cannot_read_is_pointed_out(read, capsys):
     read("words.csv", "question,answer\nq,1\nCapital?,Paris\n", "gsm8k")
     assert "line 3: NumberGrader cannot read the answer 'Paris'" in capsys.readouterr().err
+
+
+def turns(**texts):
+    return [{"role": role, "content": text} for role, text in texts.items()]
+
+
+CHOICE = "Which?\nA. red\nB. blue\nC. 1"
+OPTIONS = ["red", "blue", "1"]
+
+
+@pytest.mark.parametrize(
+    ("row", "question", "gold"),
+    [
+        ({"options": OPTIONS, "answer": "(b)", "answer_index": 1}, CHOICE, "B"),
+        ({"choices": OPTIONS, "answer": 1}, CHOICE, "B"),
+        ({"choices": OPTIONS, "answer": "1"}, CHOICE, "C"),
+        ({"Choices": str(OPTIONS), "label": "Blue"}, CHOICE, "B"),
+        ({"options": ["A)red", "B)blue", "C)1"], "correct": "A"}, CHOICE, "A"),
+        ({"choices": {"text": OPTIONS, "label": ["1", "2", "3"]}, "answerKey": "1"}, CHOICE, "A"),
+        ({"options": dict(zip("ABCD", [*OPTIONS, None], strict=True)), "answer": "C"}, CHOICE, "C"),
+        (dict(zip("ABC", OPTIONS, strict=True)) | {"answer": "B"}, CHOICE, "B"),
+        ({f"Option {n}": o for n, o in enumerate(OPTIONS, 1)} | {"answer": "red"}, CHOICE, "A"),
+        ({"options": "a ) red , b ) blue , c ) 1", "correct": "c"}, CHOICE, "C"),
+        ({"a": 1, "b": 2, "c": 4, "d": 7, "answer": 7}, "Which?", "7"),
+        ({"op1": 3, "op2": 4, "answer": 7}, "Which?", "7"),
+        ({"passage": "Which", "context": {"title": []}, "answer": 7}, "Which?", "7"),
+        ({"Passage": "Once.", "answer": True}, "Once.\nWhich?", "true"),
+        ({"context": ["One.", "Two."], "final_answer": ["7"]}, "One.\nTwo.\nWhich?", "7"),
+        ({"answer": 3, "target": 4}, "Which?", "3"),
+        ({"solution": "34"}, "Which?", "34"),
+        ({"reward_model": {"ground_truth": "5"}}, "Which?", "5"),
+    ],
+)
+def test_every_part_of_a_question_reaches_the_model(read, row, question, gold):
+    (problem,) = read("row.jsonl", json.dumps({"question": "Which?"} | row))
+    assert (problem.question, problem.gold, problem.solutions) == (question, gold, ())
+
+
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"messages": turns(user="Q?", assistant="So.\nThe answer is 4.")}, "Q?"),
+        ({"prompt": turns(system="Be brief.", user="Q?"), "ground_truth": 4}, "Be brief.\n\nQ?"),
+        ({"messages": turns(user=[{"type": "text", "text": "Q?"}]), "answer": 4}, "Q?"),
+        ({"conversations": [{"from": "human", "value": "Q?"}], "answer": 4}, "Q?"),
+        ({"instruction": "Add.", "input": "2, 2", "target": 4}, "Add.\n2, 2"),
+    ],
+)
+def test_chats_and_instructions(read, row, question):
+    (problem,) = read("row.jsonl", json.dumps(row))
+    assert (problem.question, problem.gold) == (question, "4")
+
+
+def test_settings_decide_what_is_ambiguous(read):
+    german = "question;answer\nq;4.500\nr;1.234,5\n"
+    assert [p.gold for p in read("de.csv", german, decimal=",")] == ["4500", "1234.5"]
+    assert read("en.csv", german, decimal=".")[0].gold == "4.500"
+    last = '{"question": "q", "choices": ["x", "y"], "answer": 2}'
+    assert read("last.jsonl", last, gold_is="position")[0].gold == "B"
+    assert read("last.jsonl", last, options="none")[0].question == "q"
+    valued = '{"question": "q", "choices": ["3", "4"], "answer": "4"}'
+    assert read("valued.jsonl", valued, "gsm8k")[0].gold == "4"
+    two = '{"question": "q", "answer": ["UK", "Britain"]}'
+    assert read("two.jsonl", two, several="parts")[0].gold == "UK, Britain"
+    (either,) = read("two.jsonl", two, several="any")
+    verdicts = load_task(TaskSettings(grader="text")).grade([either] * 2, ["britain", "Wales"])
+    assert [verdict.correct for verdict in verdicts] == [True, False]
+
+
+def test_a_column_of_prose_is_not_dropped_in_silence(read, capsys):
+    row = {"question": "q", "answer": 1, "hint": "Count the legs of each one.", "level": "easy"}
+    (problem,) = read("row.jsonl", json.dumps(row))
+    told = capsys.readouterr().err
+    assert "will not see the column 'hint'" in told and "level" not in told
+    assert problem.data == {"hint": row["hint"], "level": "easy"}
+    (problem,) = read("row.jsonl", json.dumps(row), template="{question} ({hint})")
+    assert problem.question == f"q ({row['hint']})" and not capsys.readouterr().err
+
+
+def test_a_float32_gold_is_the_number_that_was_typed(read, tmp_path):
+    golds = pa.array([2.7, 123456792.0], pa.float32())
+    pq.write_table(pa.table({"question": ["q", "r"], "answer": golds}), tmp_path / "made")
+    problems = read("problems.parquet", (tmp_path / "made").read_bytes())
+    assert [problem.gold for problem in problems] == ["2.7", "123456792.0"]
+
+
+def test_a_spreadsheet_with_a_title_and_an_empty_row(read, tmp_path):
+    def cell(value):
+        if isinstance(value, str):
+            inner = f"<text:p>{value}</text:p>"
+            return f'<table:table-cell office:value-type="string">{inner}</table:table-cell>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    rows = [["Quiz"], ["Question", "Answer"], ["q", 48], [""], ["r", 0.1 + 0.2]]
+    table = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "made", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="One">{table}</table:table>')
+    problems = read("book.ods", (tmp_path / "made").read_bytes())
+    assert [(problem.question, problem.gold) for problem in problems] == [("q", "48"), ("r", "0.3")]

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 from branchwise.journal import Journal
 from branchwise.reports import tables
 from branchwise.reports.diagnostics import diagnose
-from branchwise.reports.results import collect_metrics
+from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.reports.statistics import auroc, paired_interval, wilson_interval
 from branchwise.solver.results import Tokens

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 import urllib.error
 import urllib.request
@@ -12,25 +13,33 @@ import openai
 import pytest
 from commands import get, run, running, until
 from llamacpp import free_port
-from tiny import QUESTIONS
+from openai.types.responses import Response
+from served import raw_request
+from tiny import QUESTIONS, tokenizer
+from workspaces import with_models
 
 from branchwise import Solver
 from branchwise.engine.scheduler import Job
-from branchwise.search.requests import Embed
-from branchwise.server.worker import Worker
+from branchwise.workspace.editing import change_params
 
 SMALL = {"max_tokens": 24, "step_tokens": 6, "beam": 2}
 KEY, BATCH, QUEUE = "sesame", 24, 10
+LISTED = {"candidates": True}
 ENDLESS = {"method": "sample", "budget": 10**8}
 
 
 @pytest.fixture(scope="module")
 def url(models, tmp_path_factory):
-    (policy, verifier), port = models(), free_port()
-    command = ["branchwise", "serve", "--policy", policy, "--verifier", verifier, "--port", port]
+    workspace, port = with_models(tmp_path_factory.mktemp("serve"), *models()), free_port()
+    searches = {
+        "beam": {"method": "beam", "verifier": "value"},
+        "vote": {"method": "sample", "n": 3},
+        "judged": {"method": "beam", "verifier": "prompted"},
+    }
+    change_params(workspace, {"search": SMALL, "searches": searches, "task": {}})
+    command = ["branchwise", "serve", "--port", port, f"--set=batch={BATCH}"]
     command += ["--max-queue", QUEUE, "--max-budget", 10**8, "--max-bytes", 20_000]
-    command += [f"--set={key}={value}" for key, value in (SMALL | {"batch": BATCH}).items()]
-    with running(*command, cwd=tmp_path_factory.mktemp("serve"), BRANCHWISE_API_KEY=KEY):
+    with running(*command, cwd=workspace, BRANCHWISE_API_KEY=KEY):
         until(lambda: get(f"http://127.0.0.1:{port}/health"))
         yield f"http://127.0.0.1:{port}"
 
@@ -55,7 +64,6 @@ def gauge(url, name):
 
 
 def test_chat_and_completions_give_what_solve_does_streamed_or_not(client, models):
-    assert [model.id for model in client.models.list()] == ["branchwise"]
     solver = Solver(*models(), method="dfs", seed=4, budget=300, width=5, **SMALL)
     expected = next(result for result in solver.solve_many(QUESTIONS[:20]) if result.solution)
     asked = {"model": "branchwise", "seed": 4}
@@ -75,6 +83,87 @@ def test_chat_and_completions_give_what_solve_does_streamed_or_not(client, model
     assert (chunks[-1].choices[0].finish_reason, last.usage) == ("stop", chat.usage)
     *chunks, _ = client.completions.create(prompt=expected.question, **asked)
     assert "".join(chunk.choices[0].text for chunk in chunks) == expected.solution
+
+    asked = {"model": "branchwise", "input": expected.question}
+    asked["extra_body"] = {"method": "dfs", "budget": 300, "search": {"width": 5}, "seed": 4}
+    response = client.responses.create(**asked)
+    assert (response.output_text, response.status) == (expected.solution, "completed")
+    assert (
+        Response.model_validate(response.to_dict()).usage.output_tokens == expected.tokens.sampled
+    )
+    with client.responses.stream(**asked) as stream:
+        deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        assert "".join(deltas) == stream.get_final_response().output_text == expected.solution
+
+
+def test_named_searches_are_models_if_their_verifiers_are_loaded(client, models):
+    assert [model.id for model in client.models.list()] == ["branchwise", "beam", "vote"]
+    assert client.models.retrieve("vote").method == "sample"
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("org/judged")
+    reply = client.completions.create(model="vote", prompt="q", seed=2, extra_body=LISTED)
+    expected = Solver(models()[0], method="sample", n=3, seed=2, **SMALL).solve("q")
+    assert reply.search["candidates"] == expected.row()["candidates"]
+
+
+def test_lists_of_prompts_token_ids_and_n(client):
+    def texts(prompt, seed=5, **more):
+        reply = client.completions.create(model="vote", prompt=prompt, seed=seed, **more)
+        assert [choice.index for choice in reply.choices] == [*range(len(reply.choices))]
+        return [choice.text for choice in reply.choices]
+
+    two, ids = QUESTIONS[:2], [tokenizer().encode(question) for question in QUESTIONS[:2]]
+    alone = [texts(question, seed)[0] for question in two for seed in (5, 6)]
+    assert len({*alone}) == 4 and texts(two, n=2) == texts(ids, n=2) == alone
+    assert texts(ids[0]) == alone[:1]
+    streamed = [""] * 4
+    for chunk in client.completions.create(model="vote", prompt=two, seed=5, n=2, stream=True):
+        streamed[chunk.choices[0].index] += chunk.choices[0].text
+    assert streamed == alone
+    assert len(texts(QUESTIONS[: BATCH + QUEUE + 1], max_tokens=2)) == BATCH + QUEUE + 1
+
+
+def test_a_request_is_told_its_seed_and_temperature_0_is_a_repeatable_search(client):
+    def ask(**more):
+        return client.completions.create(model="vote", prompt="q", extra_body=LISTED, **more).search
+
+    first, second = ask(), ask()
+    assert first["seed"] != second["seed"] and first["candidates"] != second["candidates"]
+    assert ask(seed=first["seed"])["candidates"] == first["candidates"] and not first["notes"]
+    cold = ask(temperature=0)
+    assert ask(temperature=0)["candidates"] == cold["candidates"]
+    assert len({candidate["solution"] for candidate in cold["candidates"]}) == 3
+    assert cold["temperature"] == 1 and "repeatable search, at temperature 1" in cold["notes"][0]
+
+
+def test_a_setting_that_the_method_ignores_is_noted(client):
+    extra = {"method": "greedy", "search": {"width": 2}}
+    reply = client.completions.create(model="beam", prompt="q", temperature=0, extra_body=extra)
+    assert reply.search["notes"] == ["method=greedy ignores width"]
+
+
+@pytest.mark.parametrize("method", ["beam", "mcts", "sample", "greedy"])
+@pytest.mark.parametrize("limit", [{"max_tokens": 2}, {"budget": 2}])
+def test_a_search_that_is_cut_returns_its_best_text(client, method, limit):
+    asked = {"model": "branchwise", "prompt": QUESTIONS[:6], "seed": 1}
+    choices = client.completions.create(**asked, extra_body={"method": method} | limit).choices
+    cut = [choice for choice in choices if choice.finish_reason == "length"]
+    assert method == "greedy" or sum(bool(choice.text) for choice in cut) >= min(len(cut), 3)
+    assert all(choice.search["status"] in ("budget", "unfinished") for choice in cut)
+
+
+def test_fields_that_change_nothing_are_taken(url):
+    plain = {"model": "vote", "seed": 0, "messages": [{"role": "user", "content": "q"}]}
+    neutral = {"tools": [], "tool_choice": "none", "response_format": {"type": "text"}}
+    neutral |= {"store": False, "metadata": {"a": "b"}, "logit_bias": {}, "top_logprobs": None}
+    neutral |= {"top_k": -1, "frequency_penalty": 0.0, "stop": None, "stream_options": None}
+    turn = {"role": "user", "content": [{"type": "text", "text": "q"}], "refusal": None}
+    neutral["messages"] = [{"role": "system", "content": ""}, turn]
+    one, other = (call(url, "/v1/chat/completions", body) for body in (plain, plain | neutral))
+    assert other[0] == 200
+    assert (
+        len({json.loads(text)["choices"][0]["message"]["content"] for _, text in (one, other)}) == 1
+    )
 
 
 def test_with_32_clients_none_is_lost_and_the_answers_are_those_of_solve(client, models):
@@ -104,12 +193,21 @@ def test_steps_are_scored_as_in_search(url, models):
 @pytest.mark.parametrize(
     ("body", "status", "message"),
     [
-        ({"model": "models/policy"}, 404, "has only 'branchwise'"),
+        ({"model": "models/policy"}, 404, "has only 'branchwise', 'beam'"),
         ({"method": "os:system"}, 400, "unknown method 'os:system'"),
         ({"search": {"verifier": "/tmp"}}, 400, "unknown setting 'verifier'"),
         ({"search": {"merge": "embedding"}}, 400, "needs an embedder"),
         ({"budget": 10**9}, 400, "the largest budget"),
-        ({"tools": []}, 400, "unknown setting 'tools'"),
+        ({"tools": [{"type": "function"}]}, 400, "tools: this server cannot"),
+        ({"echo": True}, 400, "echo: this server cannot"),
+        ({"logprobs": 1}, 400, "logprobs: this server cannot"),
+        ({"frequency_penalty": 0.5}, 400, "frequency_penalty: this server cannot"),
+        ({"temprature": 1}, 400, "did you mean 'temperature'"),
+        ({"\ud800": 1}, 400, "unknown setting"),
+        ({"search": {"\ud800": 1}}, 400, "unknown setting"),
+        ({"model": "\ud800"}, 400, "model"),
+        ({"prompt": [10**6]}, 400, "has no token 1000000"),
+        ({"prompt": ["q"] * 65, "n": 2}, 400, "prompts times n is at most 128"),
         ({"prompt": " "}, 400, "is empty"),
         ({"prompt": "\ud800"}, 400, "prompt"),
         ({"prompt": "a " * 999}, 400, "do not fit the context"),
@@ -132,13 +230,11 @@ def test_the_key_guards_all_but_health_and_is_needed_beyond_loopback(url, cli, m
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_full_queue_refuses_and_the_work_of_clients_that_left_is_dropped(url, client, stream):
-    body = json.dumps({"model": "branchwise", "prompt": "q", "stream": stream} | ENDLESS)
-    head = f"POST /v1/completions HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {KEY}\r\n"
-    head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+    request = raw_request({"model": "branchwise", "prompt": "q", "stream": stream} | ENDLESS, KEY)
     with ExitStack() as clients:
         for _ in range(BATCH + QUEUE):
             connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
-            clients.enter_context(connection).sendall((head + body).encode())
+            clients.enter_context(connection).sendall(request)
         until(lambda: (gauge(url, "running"), gauge(url, "waiting")) == (BATCH, QUEUE))
         with pytest.raises(openai.RateLimitError):
             client.completions.create(model="branchwise", prompt="q")
@@ -146,16 +242,17 @@ def test_a_full_queue_refuses_and_the_work_of_clients_that_left_is_dropped(url, 
     assert client.completions.create(model="branchwise", prompt="q").usage.completion_tokens
 
 
-def test_a_failure_of_the_engine_costs_its_batch_and_not_the_server(models):
-    def broken():
-        yield Embed(["no embedder is loaded"])
-
-    solver = Solver(*models(), **SMALL)
-    worker = Worker(solver.load(), 2, 0)
-    assert "needs an embedder" in str(worker.submit(Job(broken())).exception())
-    assert worker.submit(Job(solver.search(tree := solver.tree("q")))).exception() is None
-    worker.close()
-    assert tree.sampled
+@pytest.mark.slow
+def test_sigterm_ends_it_while_a_body_is_half_sent_and_a_search_runs(models, tmp_path):
+    command = ["branchwise", "serve", "--policy", models()[0], "--port", port := free_port()]
+    with running(*command, "--max-budget", 10**8, cwd=tmp_path) as server, ExitStack() as clients:
+        until(lambda: get(f"http://127.0.0.1:{port}/health"))
+        whole = raw_request({"model": "branchwise", "prompt": "q"} | ENDLESS)
+        for sent in (whole[:-9], whole):
+            clients.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
+        until(lambda: gauge(f"http://127.0.0.1:{port}", "running"))
+        server.terminate()
+        assert server.wait(25) in (0, -signal.SIGTERM)  # sooner than the limit on a body
 
 
 @pytest.mark.slow

@@ -86,6 +86,8 @@ def test_cleaning_drops_held_out_and_repeated_training_problems():
 def test_too_few_problems_to_split_is_an_error():
     with pytest.raises(InputError, match="leaves none to train on"):
         make_splits(load_task("custom"), DataSettings(), {"train": located("a", "b")}, 0)
+    with pytest.raises(InputError, match="29 more are copies"):
+        make_splits(load_task("custom"), DataSettings(), {"train": located(*"a" * 30)}, 0)
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -120,6 +122,7 @@ def test_a_newline_fused_with_its_neighbours_ends_a_step():
     [
         ("#### 19\n", Ending.SOLUTION),
         ("The answer is 19.\n", Ending.SOLUTION),
+        ("The answer is 5.\n", Ending.SOLUTION),
         ("#### Step 2\n", Ending.STEP),
         ("The answer is:\n", Ending.STEP),
         ("\n", Ending.OPEN),

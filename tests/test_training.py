@@ -16,7 +16,7 @@ from branchwise.training.optimisers import Muon
 from branchwise.training.packing import collate_packed, packing_pays
 from branchwise.training.settings import HeadSettings, Lora, SftSettings, VerifierSettings
 from branchwise.training.sft import fine_tune
-from branchwise.training.targets import collate, lambda_returns, value_examples
+from branchwise.training.targets import ValueExamples, collate, lambda_returns
 from branchwise.training.verifier import fit, new_verifier, score_rollouts, values_at, with_new_head
 from branchwise.verifiers.heads import ValueHead, value_loss
 from branchwise.verifiers.model import Verifier
@@ -93,7 +93,7 @@ def test_each_kind_of_verifier_has_its_targets_at_its_own_tokens(
         "step_labels": [0.25, 1],
     }
     card = Verifier.load(models()[1]).card.model_copy(update={"kind": kind, "score_range": (-1, 1)})
-    (example,) = value_examples([row], codec, card)
+    (example,) = ValueExamples([row], codec, card)
     last_of_prompt = len(codec.prompt("q")) - 1
     assert example["positions"] == [last_of_prompt + offset for offset in offsets]
     assert example["targets"] == targets
@@ -150,8 +150,9 @@ def test_the_uncertainty_term_sends_no_gradient_into_the_backbone(head):
         {"td_lambda": 0.5, "td_warmup": 10, "optimiser": "muon"},
         {"lora": {"rank": 4}, "gradient_checkpointing": True, "score_range": (-1, 1)},
         {"kind": "process", "step_labels": "any"},
+        {"loss": "cross-entropy", "ranking": 1, "td_lambda": 0.8, "score_range": (-1, 1)},
     ],
-    ids=["monte-carlo", "td", "lora", "process"],
+    ids=["monte-carlo", "td", "lora", "process", "cross-entropy"],
 )
 def test_a_verifier_learns_and_the_engine_scores_as_it_was_trained(
     trained, models, codec, rollouts, tmp_path, settings
@@ -166,6 +167,47 @@ def test_a_verifier_learns_and_the_engine_scores_as_it_was_trained(
     (done,) = solver.run([Problem("q")], lambda _, tree: tree.score([tree.root]))
     expected = verifier(torch.tensor([codec.prompt("q")]))[0][0, -1].item()
     assert done.tree.root.value == pytest.approx(expected, abs=1e-4)
+
+
+def fitted_on(validation, blank, codec, rollouts, scratch, **settings):
+    settings = VerifierSettings(**QUICK | settings)
+    verifier = new_verifier(blank, blank, codec, TASK, settings, 0)
+    fit(verifier, rollouts, codec, settings, 0, scratch, validation)
+    return [row["scores"][-1] for row in score_rollouts(verifier, rollouts[:2], codec)]
+
+
+@pytest.mark.parametrize("loss", ["squared", "cross-entropy"])
+def test_calibration_gives_the_validation_rollouts_chances(blank, codec, rollouts, tmp_path, loss):
+    # On validation, the tell is right three times in four.
+    validation = rollouts * 3 + [row | {"label": 1 - row["label"]} for row in rollouts]
+    settings = {"loss": loss, "calibrate": True, "kind": "outcome", "steps": 100}
+    chances = fitted_on(validation, blank, codec, rollouts, tmp_path, **settings)
+    assert chances == pytest.approx([0.75, 0.25], abs=0.06)
+
+
+def test_the_checkpoint_that_ranks_best_on_validation_is_kept(
+    blank, codec, rollouts, tmp_path, monkeypatch
+):
+    def scores_if(*qualities):  # of the last checkpoint, and then of the first
+        found = iter(qualities)
+        monkeypatch.setattr("branchwise.training.verifier.ranking_quality", lambda _: next(found))
+        settings = {"steps": 20, "checkpoints": 2, "schedule": "constant"}
+        return fitted_on(rollouts, blank, codec, rollouts, tmp_path / str(qualities), **settings)
+
+    def scores_after(steps):
+        return fitted_on((), blank, codec, rollouts, tmp_path, steps=steps, schedule="constant")
+
+    assert scores_if(0.6, 0.7) == pytest.approx(scores_after(10), abs=1e-5)
+    assert scores_if(0.7, 0.6) == pytest.approx(scores_after(20), abs=1e-5)
+
+
+def test_the_ranking_loss_widens_the_gap_within_a_problem(blank, codec, rollouts, tmp_path):
+    def gap(ranking):
+        settings = {"loss": "cross-entropy", "ranking": ranking, "steps": 25}
+        right, wrong = fitted_on((), blank, codec, rollouts, tmp_path, **settings)
+        return right - wrong
+
+    assert gap(5) > gap(0) + 0.02
 
 
 def test_the_frozen_prior_never_moves_and_survives_saving(trained, tmp_path):
@@ -198,20 +240,27 @@ def test_random_tokens_leave_nothing_of_the_text(trained, rollouts, monkeypatch)
     torch.testing.assert_close(trained(random_tokens=True, steps=3).state_dict(), noisy)
 
 
-@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
-def test_interrupted_training_resumes_to_the_same_weights(trained, monkeypatch, capsys, optimiser):
+@pytest.mark.parametrize(("optimiser", "damaged"), [("adamw", False), ("muon", True)])
+def test_interrupted_training_resumes_to_the_same_weights(
+    trained, monkeypatch, capsys, optimiser, damaged, tmp_path
+):
     unbroken = trained(steps=8, optimiser=optimiser).state_dict()
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", -1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
 
         def interrupt(self, args, state, control, **_):
+            self.interval = -1  # however long saving takes
             if state.global_step == 3:
                 raise KeyboardInterrupt
 
         patch.setattr(loop._Resumable, "on_step_begin", interrupt)
         trained(steps=8, optimiser=optimiser)
+    if damaged:
+        (tmp_path / "scratch/checkpoint-3/optimizer.pt").write_bytes(b"PK")
     torch.testing.assert_close(trained(steps=8, optimiser=optimiser).state_dict(), unbroken)
-    assert "resuming after step" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert f"resuming after step {2 if damaged else 3}" in said
+    assert ("checkpoint-3/optimizer.pt is damaged" in said) == damaged
 
 
 def test_only_the_solution_is_imitated(codec):
@@ -283,7 +332,7 @@ def test_rollouts_that_share_a_row_have_the_values_that_they_have_alone(
 ):
     verifier = Verifier.load(models(architecture)[1])
     verifier.backbone.set_attn_implementation(attention)
-    examples = value_examples([*rollouts[:3], *rollouts[:2], *rollouts[:2]], codec, verifier.card)
+    examples = ValueExamples([*rollouts[:3], *rollouts[:2], *rollouts[:2]], codec, verifier.card)
     packed, plain = collate_packed(examples), collate(examples)
     assert packing_pays(examples, verifier.backbone) and len(packed["input_ids"]) == 3
     torch.testing.assert_close(*(values_at(verifier, batch)[0] for batch in (packed, plain)))

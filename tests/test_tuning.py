@@ -3,16 +3,22 @@
 from tiny import QUESTIONS
 from workspaces import with_models
 
-from branchwise import Solver
+from branchwise import Problem, Solver
 from branchwise.cli.options import workspace_for
 from branchwise.cli.solve import build_solver
-from branchwise.pipeline import layout
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.params import Params
-from branchwise.pipeline.tuning import Tuner, narrowed
+from branchwise.data import pools
+from branchwise.data.rollouts import draw_rollouts
+from branchwise.data.settings import RolloutSettings
 from branchwise.reports.runs import load_summary
+from branchwise.search.requests import Sampling
 from branchwise.search.settings import SearchSettings
+from branchwise.solver.replay import Pool
+from branchwise.solver.tuner import STOPPINGS, WEIGHINGS, Tuner, narrowed
+from branchwise.tables import rows_of
 from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.params import Params
 
 
 def test_it_beats_a_poor_default_and_sees_the_test_problems_only_afterwards(
@@ -59,3 +65,23 @@ def test_the_default_is_narrowed_to_a_smaller_budget_so_that_it_can_finish():
     assert narrowed(wide, 300) == {"root_width": 12, "width": 3}
     assert narrowed(SearchSettings(method="beam", budget=1000, beam=8), 250) == {"beam": 2}
     assert narrowed(wide, 1500) == narrowed(SearchSettings(), 300) == {}
+
+
+def test_votes_are_replayed_on_stored_samples_before_anything_is_sampled(taught, tmp_path):
+    problems, sampling = [Problem(q, "19") for q in QUESTIONS[:4]], {"max_tokens": 12}
+    settings = RolloutSettings(validation_samples=6, sampling=sampling)
+    pools.write_pool(
+        draw_rollouts([taught[0]], problems, "validation", settings, 0, tmp_path), tmp_path
+    )
+    solver, batches = Solver(*taught, **sampling), []
+    solver.pool = Pool(rows_of(tmp_path / pools.SAMPLES), 0, Sampling(solver.settings.temperature))
+
+    def thrift(rows):
+        batches.append([row["tokens"] for row in rows])
+        return [-row["tokens"]["sampled"] for row in rows]
+
+    Tuner(solver, problems, 200, thrift).best([], 1, tmp_path / "trials")
+    replays = len(WEIGHINGS) * len(STOPPINGS)
+    forwarded = [sum(tokens["policy_forward"] for tokens in batch) for batch in batches]
+    assert not any(forwarded[:replays]) and forwarded[replays]
+    assert len({sum(tokens["sampled"] for tokens in batch) for batch in batches[:replays]}) > 1

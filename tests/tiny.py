@@ -5,11 +5,13 @@ import functools
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from branchwise.models.cards import VerifierCard, vocabulary_fingerprint
+from branchwise.models.cards import POOLS, ProbeInputs, VerifierCard, vocabulary_fingerprint
+from branchwise.models.identity import weights_signature
 from branchwise.models.loading import load_model, load_tokenizer
 from branchwise.tasks.registry import TaskSettings, describe
 from branchwise.training.tokenizer import train_tokenizer
 from branchwise.verifiers.model import Verifier
+from branchwise.verifiers.probe import Probe
 
 _LLAMA_LIKE = {
     "hidden_size": 32,
@@ -65,8 +67,12 @@ def make_policy(folder, architecture="llama", seed=0, talkative=True):
     return folder
 
 
-def make_verifier(folder, policy, seed=0, **card):
-    torch.manual_seed(seed)
+CHAT_TEMPLATE = (
+    "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}<end>{% endfor %}assistant:"
+)
+
+
+def card_for(policy, **changes):
     about = {
         "task": describe(TaskSettings()),
         "kind": "value",
@@ -74,7 +80,26 @@ def make_verifier(folder, policy, seed=0, **card):
         "policy": str(policy),
         "vocabulary": vocabulary_fingerprint(load_tokenizer(policy)),
     }
-    verifier = Verifier(load_model(policy, with_lm_head=False), VerifierCard(**about | card))
+    return VerifierCard(**about | changes)
+
+
+def probe_card(policy, **changes):
+    reads = ProbeInputs(layers=[1], pools=POOLS, hidden_size=32, weights=weights_signature(policy))
+    return card_for(policy, probe=reads, **changes)
+
+
+def make_probe(folder, policy, seed=0, **card):
+    torch.manual_seed(seed)
+    probe = Probe(probe_card(policy, **card))
+    for readout in (probe.step, probe.solution):
+        torch.nn.init.normal_(readout.mean.weight, std=0.05)
+    probe.save(folder)
+    return folder
+
+
+def make_verifier(folder, policy, seed=0, **card):
+    torch.manual_seed(seed)
+    verifier = Verifier(load_model(policy, with_lm_head=False), card_for(policy, **card))
     torch.nn.init.normal_(verifier.head.mean.weight[:, 1:], std=0.2)
     torch.nn.init.constant_(verifier.head.mean.bias, 0.5)
     verifier.save(folder)

@@ -5,10 +5,10 @@ import shutil
 from tiny import QUESTIONS
 
 from branchwise import Problem
-from branchwise.pipeline import layout
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.workspace import init
 from branchwise.tasks.store import save_problems
+from branchwise.workspace import layout
+from branchwise.workspace.create import init
+from branchwise.workspace.editing import change_params
 
 
 def with_models(folder, policy, verifier):

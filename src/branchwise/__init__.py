@@ -5,56 +5,71 @@ costs nothing.
 """
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
-# Our libraries report usage to their makers unless told not to.
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
-os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-os.environ.setdefault("DO_NOT_TRACK", "1")
-os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
-os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
-os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-
 if TYPE_CHECKING:
+    from branchwise.api.comparing import compare, save_results
+    from branchwise.api.exporting import export_verifier
+    from branchwise.api.training import train_policy, train_verifier
+    from branchwise.engine.backends.interface import Backend, Reply
     from branchwise.errors import InputError
+    from branchwise.search.declaration import method
     from branchwise.search.node import Node
     from branchwise.search.tree import Tree
     from branchwise.solver.results import Candidate, Result
     from branchwise.solver.solver import Solver
-    from branchwise.tasks.grader import Grader
+    from branchwise.stages.runtime import StageRun
+    from branchwise.tasks.grading.grader import Grader
     from branchwise.tasks.problem import Problem
     from branchwise.tasks.task import Task
 
 __all__ = [
+    "Backend",
     "Candidate",
     "Grader",
     "InputError",
     "Node",
     "Problem",
+    "Reply",
     "Result",
     "Solver",
+    "StageRun",
     "Task",
     "Tree",
+    "compare",
+    "export_verifier",
+    "method",
+    "save_results",
+    "train_policy",
+    "train_verifier",
 ]
 
 _HOMES = {
+    "Backend": "engine.backends.interface",
     "Candidate": "solver.results",
-    "Grader": "tasks.grader",
+    "Grader": "tasks.grading.grader",
     "InputError": "errors",
     "Node": "search.node",
     "Problem": "tasks.problem",
+    "Reply": "engine.backends.interface",
     "Result": "solver.results",
     "Solver": "solver.solver",
+    "StageRun": "stages.runtime",
     "Task": "tasks.task",
     "Tree": "search.tree",
+    "compare": "api.comparing",
+    "export_verifier": "api.exporting",
+    "method": "search.declaration",
+    "save_results": "api.comparing",
+    "train_policy": "api.training",
+    "train_verifier": "api.training",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'branchwise' has no attribute '{name}'")
+    from branchwise.runtime.process import silence_telemetry
+
+    silence_telemetry()
     return getattr(importlib.import_module(f"branchwise.{_HOMES[name]}"), name)

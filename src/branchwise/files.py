@@ -1,6 +1,7 @@
 """Stored outputs: written whole or not at all, versioned and fingerprinted."""
 
 import hashlib
+import importlib
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from branchwise.errors import InputError
-from branchwise.shards import training_rank
+from branchwise.errors import InputError, writing
+from branchwise.runtime.shards import training_rank
 
 Row = dict[str, Any]
 
-TABLE_VERSION = 1
+LEAST_MEMOISED_BYTES = 8 << 20  # of a file whose hash is worth remembering
 
 
 @contextmanager
@@ -24,14 +25,23 @@ def atomic(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}{training_rank() or ''}.draft")
     remove(draft)
     try:
-        yield draft
+        with writing(path):
+            yield draft
         if training_rank():
             return
+        _follow_umask(draft)
         if draft.is_dir():
             remove(path)
         draft.replace(path)
     finally:
         remove(draft)
+
+
+def _follow_umask(draft: Path) -> None:
+    """safetensors writes files that only their owner can read. Its folder shows what is wanted."""
+    if draft.is_dir():
+        for file in draft.rglob("*.safetensors"):
+            file.chmod(draft.stat().st_mode & 0o666)
 
 
 def remove(path: Path) -> None:
@@ -65,7 +75,10 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def read_jsonl(path: Path) -> list[Row]:
     with path.open(encoding="utf-8") as file:
-        return [json.loads(line) for line in file if line != "\n"]
+        try:
+            return [json.loads(line) for line in file if line != "\n"]
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
 
 
 def check_version(found: Any, supported: int, path: Path) -> None:
@@ -86,8 +99,11 @@ def read_versioned(path: Path, supported: int) -> Row:
     return stored
 
 
-def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON values, of settings, and of the files and folders given as Paths."""
+def fingerprint(*parts: Any, memo: Path | None = None) -> str:
+    """A short hash of JSON values, of settings, and of the files and folders given as Paths.
+
+    `memo` is a folder in which the hashes of large files are kept, until those files change.
+    """
     digest = hashlib.sha256()
     for part in parts:
         if not isinstance(part, Path):
@@ -96,24 +112,25 @@ def fingerprint(*parts: Any) -> str:
         for file in sorted(part.rglob("*")) if part.is_dir() else [part]:
             if file.is_file() and file.suffix != ".pyc" and file.name != ".gitignore":
                 digest.update(file.relative_to(part).as_posix().encode())
-                with file.open("rb") as content:
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
+                digest.update(_file_hash(file, memo))
     return digest.hexdigest()[:16]
 
 
-def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """A Parquet table, with its format version in the schema's metadata."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _file_hash(file: Path, memo: Path | None) -> bytes:
+    stat = file.stat()
+    known = memo and memo / f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    if known and known.is_file() and len(found := known.read_bytes()) == 32:
+        return found
+    with file.open("rb") as content:
+        found = hashlib.file_digest(content, "sha256").digest()
+    if known and stat.st_size >= LEAST_MEMOISED_BYTES:
+        known.parent.mkdir(parents=True, exist_ok=True)
+        known.write_bytes(found)
+    return found
 
-    table = pa.Table.from_pylist(list(rows))
-    with atomic(path) as draft:
-        pq.write_table(table.replace_schema_metadata({"format_version": str(TABLE_VERSION)}), draft)
 
-
-def load_table(path: Path) -> list[Row]:
-    import pyarrow.parquet as pq
-
-    table = pq.read_table(path)
-    check_version(int((table.schema.metadata or {}).get(b"format_version", 0)), TABLE_VERSION, path)
-    return list(table.to_pylist())
+def __getattr__(name: str) -> Any:
+    """Stages that users wrote for 0.1 find the tables' functions here."""
+    if name in ("load_table", "write_table"):
+        return getattr(importlib.import_module("branchwise.tables"), name)
+    raise AttributeError(name)

@@ -1,28 +1,36 @@
 """The finished items of a long job, appended as they come, so that the job can resume."""
 
+import fcntl
 import glob
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from branchwise.files import Row, json_line
-from branchwise.progress import progress
-from branchwise.shards import ShardDone, current_shard
+from branchwise.errors import InputError, writing
+from branchwise.files import Row, fingerprint, json_line
+from branchwise.progress import notice, progress
+from branchwise.runtime.shards import ShardDone, current_shard
 
 SHARD_MARK = ".shard-"
+PARTIAL = ".partial"  # of the journal beside an output that the user named
 
 
 class Journal:
-    """The first line names the job. A journal that another job left is started afresh, and a last
+    """The first line names the job. What another job left unfinished is set aside, and a last
     line that a kill cut short is dropped. Only offsets stay in memory.
 
     A shard writes to a file of its own, which the stage proper takes over.
     """
 
-    def __init__(self, path: Path, job: str) -> None:
+    def __init__(self, path: Path, job: str | None = None, size: int | None = None) -> None:
+        """Without a `job`, the folder stands for it. `size` is the number of items in all."""
         self._header = json_line({"format_version": 1, "job": job}).encode()
+        self._any_job = job is None
         self._shard = current_shard()
         self._elsewhere: set[int] = set()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,13 +40,19 @@ class Journal:
         self.path = path
         self._offsets: dict[int, int] = {}
         end = len(self._header)
+        if self._any_job and path.exists():
+            with path.open("rb") as file:
+                end = len(file.readline())
         for index, line in self._lines(path):
             self._offsets[index] = end
             end += len(line)
         if self._offsets:
             os.truncate(path, end)
         else:
-            path.write_bytes(self._header)
+            if not self._any_job:
+                _set_aside(path, self._header, None if path.suffix == PARTIAL else size)
+            with writing(path):
+                path.write_bytes(self._header)
         for part in sorted(path.parent.glob(f"{glob.escape(path.name)}{SHARD_MARK}*")):
             for index, line in self._lines(part):
                 if index not in self:
@@ -50,7 +64,7 @@ class Journal:
         if not path.exists():
             return
         with path.open("rb") as file:
-            if file.readline() == self._header:
+            if file.readline() == self._header or self._any_job:
                 whole = (line for line in file if line.endswith(b"\n"))
                 yield from ((int(line.partition(b" ")[0]), line) for line in whole)
 
@@ -81,10 +95,16 @@ class Journal:
         self._append(index, f"{index} {json_line(row)}".encode())
 
     def _append(self, index: int, line: bytes) -> None:
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             offset = file.seek(0, os.SEEK_END)
             file.write(line)
         self._offsets[index] = offset
+
+    def __getitem__(self, index: int) -> Row:
+        with self.path.open("rb") as file:
+            file.seek(self._offsets[index])
+            row: Row = json.loads(file.readline().partition(b" ")[2])
+        return row
 
     def __iter__(self) -> Iterator[Row]:
         """The rows in the order of their indices."""
@@ -94,3 +114,42 @@ class Journal:
             for index in sorted(self._offsets):
                 file.seek(self._offsets[index])
                 yield json.loads(file.readline().partition(b" ")[2])
+
+
+def _set_aside(path: Path, header: bytes, size: int | None) -> None:
+    """Copy another job's work to a name of its own. The file itself stays, as it may be locked.
+
+    Work with all `size` items done has become a stage's output, and is not needed any more.
+    """
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        if file.readline() == header or sum(1 for _ in file) in (0, size):
+            return
+    shutil.copyfile(path, aside := path.with_name(f"{path.name}.{fingerprint(path)[:8]}"))
+    notice(
+        f"{path} is from a run with other problems, settings or code. It is now {aside.name}; "
+        "to resume that run, give it its name back"
+    )
+
+
+@contextmanager
+def journal_beside(output: Path | None) -> Iterator[Path]:
+    """Where a command keeps its progress towards `output`. It is that command's alone."""
+    if output is None:
+        with tempfile.TemporaryDirectory() as temporary:
+            yield Path(temporary, "journal")
+        return
+    partial = Path(f"{output}{PARTIAL}")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("ab") as held:
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing {output}; wait, or name another") from None
+        try:
+            yield partial
+            partial.unlink()
+        finally:
+            if not os.fstat(held.fileno()).st_size:  # it failed before it began
+                partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Progress and notices. Both go to standard error, so that standard output stays data."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,13 +15,18 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from branchwise.errors import printable
+
 SECONDS_BETWEEN_LOG_LINES = 20
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def notice(message: str) -> None:
-    console.print(message)
+    console.print(printable(message))
+
+
+notice_once = functools.cache(notice)
 
 
 @contextmanager

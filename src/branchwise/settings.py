@@ -1,11 +1,8 @@
 """What all typed settings share: strictness, and errors that suggest the valid spelling."""
 
 import difflib
-import importlib
 import re
-import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
@@ -33,9 +30,15 @@ class Settings(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
+            values = cls.gathered(values)
             for key in values:
                 if key not in cls.model_fields:
                     raise ValueError(unknown("setting", str(key), cls.model_fields))
+        return values
+
+    @classmethod
+    def gathered(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The values, with any keys that are no fields put where they belong."""
         return values
 
     @classmethod
@@ -54,21 +57,7 @@ class Settings(BaseModel):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not among `known`."""
-    names = sorted(known)
+    names, name = sorted(known), name[:80].encode(errors="backslashreplace").decode()
     if close := difflib.get_close_matches(name.lower(), names, n=1):
         return f"unknown {kind} '{name}'; did you mean '{close[0]}'?"
     return f"unknown {kind} '{name}'; choose from: {', '.join(names) or '(none defined)'}"
-
-
-def resolve(kind: str, name: str, built_in: Mapping[str, str]) -> Any:
-    """The object behind a built-in name, or behind the user's own `module:name`."""
-    if name not in built_in:
-        if ":" not in name:
-            raise InputError(unknown(kind, name, built_in))
-        if (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-    module, _, attribute = built_in.get(name, name).partition(":")
-    try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise InputError(f"cannot load {kind} '{name}': {error}") from error

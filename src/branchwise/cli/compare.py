@@ -7,18 +7,20 @@ from typing import Any
 
 from branchwise.cli import options
 from branchwise.cli.solve import build_solver
+from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, remove
-from branchwise.labelling.outcomes import Outcomes
-from branchwise.pipeline import layout
-from branchwise.pipeline.checkpoints import changed_since, kind_of
-from branchwise.pipeline.operating import GateSettings
+from branchwise.models.cards import VerifierCard, policy_identity
+from branchwise.progress import notice
 from branchwise.reports.comparison import compare, read_results
 from branchwise.reports.runs import RESULTS
 from branchwise.reports.tables import markdown
 from branchwise.solver.resuming import solve_resumably
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+from branchwise.workspace.changed_models import changed_since, kind_of
+from branchwise.workspace.settings import GateSettings
 
 
 def run_compare(
@@ -43,6 +45,8 @@ def run_compare(
         if path.is_file() or path.suffix == ".jsonl":
             return read_results(path)
         policy, verifiers = (name, None) if kind_of(name) == "policy" else (None, [name])
+        if policy and workspace and workspace.params.recommends_probe:
+            verifiers = ["none"]  # it could read one of the two policies at most
         round = "0" if workspace else None
         solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
         if policy and solver.settings.backend == "remote":
@@ -57,7 +61,7 @@ def run_compare(
             problems = load_problems(split)
         else:
             raise InputError("name the problems with --input, or run `dvc repro` in a workspace")
-        if solver.task.checkable and any(problem.gold is None for problem in problems):
+        if solver.task.needs_gold and any(problem.gold is None for problem in problems):
             raise InputError(f"{source}: every problem needs an answer to be compared on")
         journal = solve_resumably(solver, problems[: gate.limit], scratch / fingerprint(name), name)
         rows = [entry["row"] for entry in journal]
@@ -69,6 +73,7 @@ def run_compare(
         if since and workspace:
             remove(scratch / "old")
             pairs = changed_since(workspace.root, since, scratch / "old")
+            pairs = [pair for pair in pairs if _on_one_policy(*pair, workspace.root)]
         verdicts = [
             _print(a, b, since, lambda name: results(name, scratch), gate) for a, b in pairs
         ]
@@ -76,6 +81,15 @@ def run_compare(
     if not verdicts:
         print(f"No checkpoint has changed since {since}.")
     return all(verdicts)
+
+
+def _on_one_policy(old: Path, new: Path, root: Path) -> bool:
+    """Probes can be compared only if both read the workspace's policy."""
+    cards = [VerifierCard.load(one) for one in (old, new) if kind_of(one) == "verifier"]
+    if all(card.policy == policy_identity(root / layout.POLICY) for card in cards if card.probe):
+        return True
+    notice(f"{new} is not compared, as a probe cannot read another policy than its own")
+    return False
 
 
 def _rewarded(rows: list[Row], task: Any) -> list[Row]:

@@ -5,9 +5,12 @@ from pathlib import Path
 from branchwise.cli import options
 from branchwise.errors import InputError
 from branchwise.progress import notice, progress
-from branchwise.tasks.reading import Columns, read_problems, read_solutions
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.reading import read_problems, read_solutions
 from branchwise.tasks.registry import TaskSettings, load_task
 from branchwise.tasks.task import Task
+
+ROWS_A_BATCH = 64
 
 
 def run_grade(
@@ -18,20 +21,28 @@ def run_grade(
     attempts = list(read_solutions(file, loaded, columns))  # a bad row fails before any output
     rows = []
     with progress("grading", len(attempts)) as advance:
-        for cells, problem, solution in attempts:
-            answer = loaded.grader.extract(solution)
-            rows.append(cells | {"answer": answer, "correct": loaded.judge(problem, answer)})
-            advance()
+        for start in range(0, len(attempts), ROWS_A_BATCH):
+            batch, problems, solutions = zip(*attempts[start : start + ROWS_A_BATCH], strict=True)
+            for cells, verdict in zip(batch, loaded.grade(problems, solutions), strict=True):
+                partly = {"reward": verdict.part_marks} if verdict.part_marks else {}
+                rows.append(cells | {"answer": verdict.answer, "correct": verdict.correct} | partly)
+            advance(len(batch))
     options.emit(rows, output)
     notice(f"{sum(bool(row['correct']) for row in rows)} of {len(rows)} correct")
 
 
-def run_check(file: Path, task: str | None, grader: str | None, column: list[str] | None) -> None:
-    from branchwise.pipeline.validation import problem_suite, validate
+def run_check(
+    file: Path, task: str | None, grader: str | None, column: list[str] | None, output: Path | None
+) -> None:
+    from branchwise.data.checks import problem_suite, validate
 
+    options.check_outputs(file, output)
     loaded, columns = _task_and_columns(file, task, grader, column)
     problems = list(read_problems(file, loaded, columns))
-    validate([problem_suite({"file": problems}, loaded.checkable)])
+    validate([problem_suite({"file": problems}, loaded.needs_gold)])
+    if output:
+        rows = ({"id": p.id, "question": p.question, "gold": p.gold} for _, p in problems)
+        options.emit(rows, output)
     print(f"{len(problems)} problem{'s' * (len(problems) != 1)}")
 
 

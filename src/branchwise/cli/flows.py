@@ -1,4 +1,4 @@
-"""`branchwise flows`, which hands over to the workspace's own flows."""
+"""`branchwise flows`."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from branchwise.cli import options
 from branchwise.errors import InputError, needs_extra
+from branchwise.workspace.template import check_current
 
 
 def run_flows(port: int, worker: str | None) -> None:
@@ -13,8 +14,11 @@ def run_flows(port: int, worker: str | None) -> None:
         raise InputError(f"--worker {worker}: expected cpu, gpu or cpu,gpu")
     root = options.required_workspace().root
     with needs_extra("flows", "flows"):
-        for module in ("prefect", "psutil"):
-            if not find_spec(module):
-                raise ModuleNotFoundError(name=module)
+        if not find_spec("prefect"):
+            raise ModuleNotFoundError(name="prefect")
+    check_current(root)
     os.chdir(root)
-    os.execv(sys.executable, [sys.executable, "-m", "flows.start", str(port), worker or ""])
+
+    from branchwise.flows.start import main
+
+    sys.exit(main(port, worker or ""))

@@ -1,15 +1,15 @@
 """`branchwise`. Commands import what they need when they run, so that `--help` is instant."""
 
-import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from branchwise.errors import InputError
-from branchwise.process import tune_process
+from branchwise.errors import InputError, plain_errors
+from branchwise.runtime.process import tune_process
+from branchwise.server.limits import Limits
 
 app = typer.Typer(
     help="Make a language model reason better per token: search over its steps with a verifier.",
@@ -19,10 +19,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_LIMITS = Limits()
 TaskOption = Annotated[str | None, Option(metavar="NAME", help="A built-in task, or module:Class.")]
 GraderOption = Annotated[
     str | None,
-    Option(metavar="NAME", help="number, math, text, choice, truth or module:Class."),
+    Option(metavar="NAME", help="number, math, text, choice, truth, code, or module:name."),
 ]
 ColumnOption = Annotated[
     list[str] | None,
@@ -37,7 +38,8 @@ VerifierOption = Annotated[
     list[str] | None,
     Option(
         metavar="MODEL",
-        help="A folder, FORMAT:MODEL, `prompted` or `none`; repeat for an ensemble.",
+        help="A folder, FORMAT:MODEL, function:MODULE:NAME, `prompted`, `confidence`, "
+        "`self-certainty`, `public-tests` or `none`; repeat for an ensemble.",
     ),
 ]
 MethodOption = Annotated[str | None, Option(metavar="NAME", help="Such as beam or mcts-alpha.")]
@@ -50,17 +52,64 @@ RoundOption = Annotated[
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"branchwise {version('branchwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print it and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     recipe: Annotated[
         str | None, Option(metavar="NAME", help="A shipped recipe, or a .yaml file of your own.")
     ] = None,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="Your model: a folder or a Hub id.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="Your problems, with their answers.")
+    ] = None,
+    column: ColumnOption = None,
 ) -> None:
     """Make a workspace in which `dvc repro` runs."""
     from branchwise.cli.workspaces import run_init
 
-    run_init(folder, recipe)
+    run_init(folder, recipe, model, data, column)
+
+
+@app.command()
+def upgrade(
+    rerun: Annotated[
+        bool, Option("--rerun", help="Let stages whose code has changed run again.")
+    ] = False,
+) -> None:
+    """Bring a workspace of an earlier release up to date, and keep its results."""
+    from branchwise.cli.workspaces import run_upgrade
+
+    run_upgrade(rerun)
+
+
+@app.command()
+def stage(
+    name: Annotated[str, Argument(metavar="MODULE:FUNCTION")],
+    entry: Annotated[str, Argument(metavar="[ENTRY]")] = "",
+) -> None:
+    """Run a stage of your own. It is meant as a command in dvc.yaml."""
+    from branchwise.stages.launch import launch
+
+    launch(name, entry)
 
 
 @app.command()
@@ -98,7 +147,7 @@ def solve(
     if (question is None) == (input is None):
         raise InputError("give either a question or --input FILE")
     check_outputs(input, output, trees)
-    workspace = workspace_for(task)
+    workspace = workspace_for(task, policy, verifier)
     solver = build_solver(workspace, task, policy, verifier, method, seed, settings, round)
     if input is not None:
         solve_file(solver, input, columns_of(column, workspace, input), limit, output, trees)
@@ -126,18 +175,72 @@ def check(
     task: TaskOption = None,
     grader: GraderOption = None,
     column: ColumnOption = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the problems as the model is asked them.")
+    ] = None,
 ) -> None:
     """Validate a problem file: print the count of problems, or what is wrong."""
     from branchwise.cli.data import run_check
 
-    run_check(file, task, grader, column)
+    run_check(file, task, grader, column, output)
+
+
+@app.command()
+def score(
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows of `solve`, or other samples.")],
+    verifier: VerifierOption = None,
+    policy: PolicyOption = None,
+    task: TaskOption = None,
+    column: ColumnOption = None,
+    settings: SetOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Add a verifier's `score` to solutions that were sampled anywhere."""
+    from branchwise.cli.options import check_outputs, columns_of, workspace_for
+    from branchwise.cli.score import policy_of, run_score
+    from branchwise.cli.solve import build_solver
+
+    check_outputs(file, output)
+    workspace = workspace_for(task, policy, verifier)
+    policy = policy or (None if workspace else policy_of(verifier or []))
+    solver = build_solver(workspace, task, policy, verifier, None, None, settings)
+    run_score(solver, file, columns_of(column, workspace, file), output)
+
+
+@app.command()
+def curves(
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows of `solve`, or other samples.")],
+    task: TaskOption = None,
+    grader: GraderOption = None,
+    column: ColumnOption = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as normalise=odds.")
+    ] = None,
+    output: OutputOption = None,
+) -> None:
+    """From one pool of samples: pass@n, majority, best-of-n and weighted vote for every n."""
+    from branchwise.cli.curves import run_curves
+
+    run_curves(file, task, grader, column, settings, output)
+
+
+@app.command()
+def export(
+    verifier: Annotated[Path, Argument(metavar="VERIFIER", help="A trained verifier's folder.")],
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    policy: PolicyOption = None,
+) -> None:
+    """Write a fine-tuned verifier as a token classifier that stock transformers loads."""
+    from branchwise.cli.score import run_export
+
+    run_export(verifier, folder, policy)
 
 
 @app.command()
 def report(
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the page here.")] = None,
 ) -> None:
-    """Print this workspace's results, and write its report as one HTML page."""
+    """Print this workspace's conclusions and results, and write its report as HTML."""
     from branchwise.cli.results import run_report
 
     run_report(output)
@@ -202,9 +305,20 @@ def serve(
     name: Annotated[
         str, Option(metavar="TEXT", help="The model's name in requests.")
     ] = "branchwise",
-    max_budget: Annotated[int, Option(metavar="TOKENS", min=1)] = 20_000,
-    max_queue: Annotated[int, Option(metavar="N", min=0, help="Beyond the batch.")] = 256,
-    max_bytes: Annotated[int, Option(metavar="N", min=1, help="Of a request.")] = 1 << 18,
+    max_budget: Annotated[int, Option(metavar="TOKENS", min=1)] = _LIMITS.budget,
+    max_queue: Annotated[int, Option(metavar="N", min=0, help="Beyond the batch.")] = _LIMITS.queue,
+    max_bytes: Annotated[
+        int, Option(metavar="N", min=1, help="Of a request.")
+    ] = _LIMITS.request_bytes,
+    max_seconds: Annotated[
+        float, Option(metavar="N", min=0.001, help="Of a request.")
+    ] = _LIMITS.seconds,
+    max_rows: Annotated[
+        int, Option(metavar="N", min=1, help="Sequences of a request in one batch.")
+    ] = _LIMITS.rows,
+    max_stall: Annotated[
+        float, Option(metavar="SECONDS", min=0, help="Without progress, before /health fails.")
+    ] = _LIMITS.stall,
     seed: SeedOption = None,
     task: TaskOption = None,
     policy: PolicyOption = None,
@@ -215,19 +329,28 @@ def serve(
 ) -> None:
     """Serve search through OpenAI's API. The key, if any, is BRANCHWISE_API_KEY."""
     from branchwise.cli.options import workspace_for
-    from branchwise.cli.serve import Limits, run_serve
+    from branchwise.cli.serve import run_serve
     from branchwise.cli.solve import build_solver
 
-    workspace = workspace_for(task)
-    run_serve(
-        lambda own: build_solver(
-            workspace, task, policy, verifier, own or method, seed, settings, round
-        ),
-        host,
-        port,
-        name,
-        Limits(max_budget, max_queue, max_bytes),
-    )
+    workspace = workspace_for(task, policy, verifier)
+
+    def solver_for(method: str | None = method, search: str | None = None) -> Any:
+        if search:  # as the workspace has it, whatever the command line says of the server's own
+            return build_solver(workspace, task, policy, None, None, seed, None, round, search)
+        return build_solver(workspace, task, policy, verifier, method, seed, settings, round)
+
+    searches = workspace.params.searches if workspace else ()
+    limits = Limits(max_budget, max_queue, max_bytes, max_seconds, max_rows, max_stall)
+    run_serve(solver_for, searches, host, port, name, limits, repeatable=seed is not None)
+
+
+@app.command()
+def doctor() -> None:
+    """Try this machine's precisions, cache and trainers on a tiny model, against a reference."""
+    from branchwise.cli.doctor import run_doctor
+
+    if not run_doctor():
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -246,10 +369,5 @@ def flows(
 def main() -> None:
     tune_process()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
+    with plain_errors():
         app()
-    except (InputError, OSError) as error:
-        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has had enough
-            os._exit(1)
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,6 +1,7 @@
 """What several commands do with their options, given the workspace that they run in."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any, NamedTuple
 
 from branchwise.errors import InputError
 from branchwise.files import Row, json_line, write_jsonl
-from branchwise.pipeline import layout
-from branchwise.pipeline.params import Params
-from branchwise.pipeline.workspace import find_workspace
-from branchwise.tasks.reading import Columns
+from branchwise.models.cards import CARD, VerifierCard
+from branchwise.progress import notice_once
+from branchwise.tasks.cells import Columns
+from branchwise.workspace import layout
+from branchwise.workspace.create import find_workspace
+from branchwise.workspace.params import Params
+from branchwise.workspace.run_plan import decided
+from branchwise.workspace.template import why_outdated
 
 
 class Workspace(NamedTuple):
@@ -19,13 +24,23 @@ class Workspace(NamedTuple):
     params: Params
 
 
-def workspace_for(task: str | None) -> Workspace | None:
-    """The surrounding workspace, unless the user asks for a task that it has nothing to do with."""
+def workspace_for(
+    task: str | None, policy: str | None = None, verifiers: Iterable[str] | None = None
+) -> Workspace | None:
+    """The surrounding workspace, unless the user asks for a task that it has nothing to do with.
+
+    To name a policy, and a verifier that was trained for a task, is to ask for that task.
+    """
     root = find_workspace()
     if root is None:
         return None
+    if policy and not task:
+        trained = (name for name in verifiers or () if Path(name, CARD).is_file())
+        task = next((VerifierCard.load(name).task.get("name") for name in trained), None)
     sys.path.append(str(root.resolve()))  # for its plugins
-    params = Params.load(root / layout.PARAMS)
+    if reason := why_outdated(root):
+        notice_once(f"warning: {reason}")
+    params = decided(Params.load(root / layout.PARAMS), root)
     return (
         Workspace(root, params) if task in (None, params.task.name, *params.data.splits) else None
     )
@@ -52,6 +67,8 @@ def assignments(option: str, texts: list[str] | None) -> dict[str, Any]:
             raise InputError(f"{option} {text}: expected KEY=VALUE")
         try:
             is_json = value == "null" or value.startswith(('"', "[", '{"'))
+            if key.strip().endswith("separator") and not is_json:
+                value = re.sub(r"\\[nrt\\]", lambda escape: json.loads(f'"{escape[0]}"'), value)
             values[key.strip()] = json.loads(value) if is_json else value
         except ValueError as error:
             raise InputError(f"{option} {key}: not valid JSON: {error}") from None

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from branchwise.cli import options
-from branchwise.pipeline import layout
-from branchwise.pipeline.evaluations import evaluations
-from branchwise.pipeline.reporting import Report
 from branchwise.progress import notice
 from branchwise.reports import tables
 from branchwise.reports.runs import TREES
 from branchwise.reports.viewer import write_viewer
+from branchwise.stages.report.sections import Report
+from branchwise.workspace import layout
+from branchwise.workspace.run_plan import evaluations
 
 
 def run_report(output: Path | None) -> None:
@@ -19,7 +19,7 @@ def run_report(output: Path | None) -> None:
     report.write_page(page := output or root / layout.PAGE)
     if not output:
         report.write_tables(root / layout.TABLES)
-    print(tables.markdown(tables.results(report.metrics)), end="")
+    print(report.summary(), tables.markdown(tables.results(report.metrics)), sep="\n\n", end="")
     notice(f"The whole report is {page}")
 
 

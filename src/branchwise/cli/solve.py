@@ -1,24 +1,27 @@
 """`branchwise solve`."""
 
 import itertools
-import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from branchwise.cli import options
-from branchwise.errors import InputError
+from branchwise.errors import InputError, printable
 from branchwise.files import write_jsonl
-from branchwise.pipeline import layout
-from branchwise.pipeline.evaluations import best_round
-from branchwise.pipeline.rounds import Home
+from branchwise.journal import journal_beside
 from branchwise.progress import notice
-from branchwise.search.run import UNGUIDED
+from branchwise.search.declaration import METHODS, declared
+from branchwise.search.usage import ignoring
 from branchwise.settings import unknown
+from branchwise.solver.given import FORMAT_KEYS
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.solver import Solver
-from branchwise.tasks.reading import Columns, read_problems
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.reading import read_problems
+from branchwise.workspace import layout
+from branchwise.workspace.rounds import Home
+from branchwise.workspace.run_plan import best_round
 
 _WHY = {
     "no_answer": "no finished solution states one",
@@ -38,19 +41,26 @@ def build_solver(
     seed: int | None,
     assigned: list[str] | None,
     round: str | None = None,
+    search: str | None = None,
 ) -> Solver:
+    """`search` is the workspace's entry to start from, in place of the recommended one."""
     given = options.assignments("--set", assigned)
+    typed = [*given]
     task_settings = options.task_settings(workspace, task)
-    for key in [key for key in given if key.startswith("task.")]:
+    for key in [key for key in given if key.startswith("task.") or key in FORMAT_KEYS]:
         task_settings[key.removeprefix("task.")] = given.pop(key)
     if method:
         given["method"] = method
     if verifiers:
         given["verifier"] = [name for name in verifiers if name != "none"]
-    SolverSettings.parse(given, where="--set")
+    usual = workspace and workspace.params.run(search or workspace.params.recommended).method
+    SolverSettings.parse(({"method": usual} if usual else {}) | given, where="--set")
 
     if workspace:
-        defaults = _defaults(workspace, given, own_policy=policy is None)
+        if search:
+            defaults = workspace.params.search_settings(search)
+        else:
+            defaults = _defaults(workspace, given, own_policy=policy is None)
         home = _best_home(workspace, round) if policy is None or round else Home()
         given = workspace.params.solver_arguments(defaults | given, workspace.root, home.verifiers)
         seed = workspace.params.seed if seed is None else seed
@@ -60,7 +70,10 @@ def build_solver(
                 raise InputError(f"{policy} is not there yet: run `dvc repro`, or name a --policy")
     if policy is None:
         raise InputError("name a model with --policy, or run this in a workspace for the task")
-    return Solver(policy, task=task_settings, seed=seed or 0, **given)
+    solver = Solver(policy, task=task_settings, seed=seed or 0, **given)
+    if warning := ignoring(solver.settings, typed):
+        notice(f"warning: {warning}")
+    return solver
 
 
 def _best_home(workspace: options.Workspace, round: str | None) -> Home:
@@ -82,7 +95,10 @@ def _defaults(
         models = run.model_dump(include={"verifier", "embedder"})
         defaults = params.search | models
     trained = all((workspace.root / layout.VERIFIERS / n).is_dir() for n in run.trained_verifiers)
-    unwanted = not own_policy and (given.get("method") in UNGUIDED or not trained)
+    unguided = given.get("method") in METHODS and not declared(given["method"]).needs_verifier
+    if not own_policy or "verifier" in given:  # it was fitted to the workspace's own models
+        defaults.pop("calibration", None)
+    unwanted = not own_policy and (unguided or not trained)
     if unwanted or given.get("verifier") == []:
         needs_one = ("method", "verifier", "outcome_verifier", "aggregate", "select")
         defaults = {key: value for key, value in defaults.items() if key not in needs_one}
@@ -98,8 +114,9 @@ def solve_one(solver: Solver, question: str, output: Path | None, trees: Path | 
     if result.status != "ok":
         print(f"No answer: {_WHY[result.status]}.")
         return
-    print(f"{result.solution}\n\nAnswer: {result.answer}")
+    print(printable(f"{result.solution}\n\nAnswer: {result.answer}"))
     score = "" if result.score is None else f"score {result.score:.3f}, "
+    score += "" if result.confidence is None else f"confidence {result.confidence:.2f}, "
     notice(f"{solver.settings.method}: {score}{result.tokens.sampled} tokens sampled")
 
 
@@ -112,14 +129,15 @@ def solve_file(
     trees: Path | None,
 ) -> None:
     problems = [p for _, p in itertools.islice(read_problems(source, solver.task, columns), limit)]
-    with tempfile.TemporaryDirectory() as temporary:
-        partial = Path(f"{output}.partial") if output else Path(temporary, "journal")
+    with journal_beside(output) as partial:
         solver.load()  # before the journal, so that a wrong model name costs no progress
         journal = solve_resumably(solver, problems, partial, "solving", trees is not None)
         if trees:
             write_jsonl(trees, (entry["tree"] for entry in journal))
         options.emit((entry["row"] for entry in journal), output)
         verdicts = Counter(entry["row"]["correct"] for entry in journal)
-        partial.unlink()
+        statuses = Counter(entry["row"]["status"] for entry in journal)
+    for status in filter(statuses.get, _WHY):
+        notice(f"{statuses[status]} of {len(problems)} have no answer: {_WHY[status]}")
     if graded := verdicts[True] + verdicts[False]:
         notice(f"{verdicts[True]} of {graded} correct ({verdicts[True] / graded:.1%})")

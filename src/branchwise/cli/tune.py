@@ -1,20 +1,22 @@
 """`branchwise tune`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from branchwise.cli import options
 from branchwise.cli.solve import build_solver
+from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row, atomic, fingerprint
-from branchwise.labelling.outcomes import Outcomes
-from branchwise.pipeline import layout
-from branchwise.pipeline.editing import change_params
-from branchwise.pipeline.tuning import RUNGS, UNSET, Tuner, narrowed
 from branchwise.reports import tables
-from branchwise.reports.results import collect_metrics
+from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.solver.resuming import job_of, solve_resumably
+from branchwise.solver.tuner import RUNGS, UNSET, Tuner, narrowed
 from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.stored_pools import stored_pool
 
 
 def run_tune(budget: int, trials: int, adopt: bool) -> None:
@@ -23,6 +25,8 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     validation = load_problems(root / layout.VALIDATION)
     if len(validation) < RUNGS:
         raise InputError(f"tuning needs {RUNGS} validation problems at least")
+    if Path(solver.policy) == root / layout.POLICY:
+        solver.pool = stored_pool(params, solver.settings, "validation", root)
     outcomes = Outcomes(solver.task, params.reward_in(root), [])
     reward = None if solver.task.checkable else outcomes.rewards
 
@@ -30,7 +34,9 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
         return reward(rows) if reward else [float(row["correct"]) for row in rows]
 
     def search_of(name: str) -> Row:
-        return params.run(name).model_dump(include=UNSET.keys() - {"budget"}, exclude_unset=True)
+        return params.run(name).model_dump(
+            include=UNSET.keys() - {"budget", "calibration"}, exclude_unset=True
+        )
 
     sampler = next((n for n in params.searches if params.run(n).method == "sample"), None)
     plain = search_of(sampler or params.recommended).items()

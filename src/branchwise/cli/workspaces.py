@@ -1,25 +1,97 @@
-"""`branchwise init` and `fetch`."""
+"""`branchwise init`, `upgrade` and `fetch`."""
 
 import shlex
+import sys
 from pathlib import Path
+from typing import Any
 
-from branchwise.cli.options import required_workspace
-from branchwise.pipeline import layout, workspace
-from branchwise.pipeline.fetching import BENCHMARK_FILES, fetch
-from branchwise.pipeline.params import Params
+from branchwise.cli.options import columns_of, required_workspace
+from branchwise.errors import InputError
+from branchwise.models.revisions import is_hub_id
 from branchwise.progress import notice
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.download import BENCHMARK_FILES, fetch
+from branchwise.tasks.grading.programs import TESTS
+from branchwise.tasks.reading import ANSWER_COLUMNS, OTHER_ANSWERS, known_columns, read_problems
+from branchwise.tasks.records import column_key, read_table
+from branchwise.tasks.registry import TaskSettings, load_task
+from branchwise.tasks.sandbox.running import check_sandbox
+from branchwise.workspace import create, layout
+from branchwise.workspace.layout import TEMPLATE
+from branchwise.workspace.params import Params
+from branchwise.workspace.template import why_outdated
 
 
-def run_init(folder: Path, recipe: str | None) -> None:
-    if not workspace.init(folder, recipe):
-        print(f"{folder} is a workspace already; it now uses this installation of branchwise.")
+def run_init(
+    folder: Path, recipe: str | None, model: str | None, data: Path | None, column: list[str] | None
+) -> None:
+    columns = columns_of(column, None, None)
+    if (model or data) and recipe in (None, "custom"):
+        is_code = data and _holds_tests(data, columns)
+        recipe = create.CODE_RECIPE if is_code else create.OWN_RECIPE
+    changes: dict[str, Any] = {}
+    if model:
+        changes["base"] = {"model": _model_name(model)}
+    if column:
+        changes["data.columns"] = columns.model_dump(exclude_none=True)
+    if data:
+        _check_problems(data, create.recipe_params(str(recipe)), columns)
+    if not create.init(folder, recipe, changes, data):
+        print(f"{folder} is a workspace already.")
+        if reason := why_outdated(folder):
+            notice(f"warning: {reason}")
         return
     files = Params.load(folder / layout.PARAMS).data.files.values()
     steps = [f"cd {shlex.quote(str(folder))}"]
     if any(_benchmark(path) for path in files):
         steps.append("branchwise fetch")
-    steps += [f"# put your problems in {path}" for path in files if not _benchmark(path)]
+    absent = [path for path in files if not (_benchmark(path) or (folder / path).exists())]
+    steps += [f"# put your problems in {path}" for path in absent]
     print("\n  ".join(["Made the workspace. Next:", *steps, "dvc repro"]))
+
+
+def _model_name(model: str) -> str:
+    """Stages run in the workspace, so a folder is named in full."""
+    if Path(model).is_dir():
+        return str(Path(model).resolve())
+    if not is_hub_id(model):
+        raise InputError(f"--model {model}: no such folder, and it is no Hub id")
+    return model
+
+
+def _holds_tests(data: Path, columns: Columns) -> bool:
+    """Whether its first row has tests, and no answer."""
+    first = next(read_table(data, known_columns(load_task("custom"), columns)), None)
+    names = {*map(column_key, first.cells if first else ())}
+    answers = {*ANSWER_COLUMNS, *OTHER_ANSWERS[0], *OTHER_ANSWERS[1]}
+    return bool(names & {*TESTS}) and not (columns.answer or names & answers)
+
+
+def _check_problems(data: Path, recipe: Any, columns: Columns) -> None:
+    """Now, while the user is still at hand. Any answer is readable as text."""
+    grader = "code" if recipe["task"].get("grader") == "code" else "text"
+    task = load_task(TaskSettings.parse({**recipe["task"], "grader": grader}))
+    if grader == "code":
+        check_sandbox()
+    for place, problem in read_problems(data, task, columns):
+        if task.needs_gold and problem.gold is None and not recipe["data"].get("clean"):
+            raise InputError(
+                f"{place}: no answer; if its column is unusual, add --column answer=NAME"
+            )
+
+
+def run_upgrade(rerun: bool) -> None:
+    from branchwise.workspace.upgrade import upgrade
+
+    if (root := create.find_workspace()) is None:
+        raise InputError("this is not a workspace; make one with `branchwise init DIR`")
+    if root.resolve() == TEMPLATE:
+        raise InputError("this is a checkout of branchwise, which git keeps up to date")
+    sys.path.append(str(root.resolve()))  # for its plugins
+    notes, kept, stale = upgrade(root, keep_results=not rerun)
+    print(*notes, f"The workspace is up to date. It keeps {len(kept)} finished stages.", sep="\n")
+    print(f"`dvc repro` would run: {', '.join(stale) or 'nothing'}.")
+    print("Commit the changes, and `dvc push` if you have a remote.")
 
 
 def run_fetch(source: Path | None) -> None:

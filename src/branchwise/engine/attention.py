@@ -1,14 +1,21 @@
 """Attention over the prefix cache, plugged into stock models through `AttentionInterface`.
 
-The new tokens of all sequences form one flat row without padding. It is cut into blocks of
-neighbours. A block reads the union of its tokens' prefixes once, and a mask shows each token its
-own. So siblings share the cost of reading a prefix, as well as the cost of computing it.
+The new tokens of all sequences form one flat row without padding. A layout says which slots of the
+cache each token attends to. `BlockLayout` cuts the row into blocks of neighbours. A block reads the
+union of its tokens' prefixes once, and a mask shows each token its own. So siblings share the cost
+of reading a prefix, as well as the cost of computing it.
 """
 
-from typing import Any
+import itertools
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -17,16 +24,53 @@ BLOCK_SIZES = (1, 4, 8, 16, 32, 64)
 READ_COST = 12  # of fetching a key and value, in units of attending to them from one token
 # Keys and values fetched at once. On a CPU they should stay in its cache until they are used.
 FETCHED_BYTES = {"cpu": 3 << 20, "cuda": 256 << 20}
+# cuDNN, which torch prefers on recent GPUs, plans anew for each shape, and ours seldom repeat.
+ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class Layout:
-    """Where a forward pass writes its keys and values, and which ones each token reads."""
+class Pending(NamedTuple):
+    """A sequence, of which the range from `start` to `end` has yet to be computed."""
 
-    def __init__(self, paths: np.ndarray, lengths: np.ndarray, pools: list[torch.Tensor]) -> None:
-        """`paths` (tokens, longest) has each token's prefix as slots, itself last, then -1."""
-        self.pools = pools  # a layer: (slots, 2, heads, head size)
-        # In half precision, torch's attention on a CPU is far slower.
-        self.dtype = torch.float32 if pools[0].is_cpu else pools[0].dtype
+    slots: "array[int]"
+    start: int
+    end: int
+
+
+class Scoring(NamedTuple):
+    """How one layer turns queries and keys into weights."""
+
+    scale: float
+    window: int | None = None
+    cap: float | None = None  # scores are squeezed below it (Gemma 2)
+    sinks: torch.Tensor | None = None  # a score for each head, of a key with no value (gpt-oss)
+
+
+class Layout(ABC):
+    """Of one forward pass. Each attention layer takes the next of the pools."""
+
+    def __init__(self, pools: Sequence[torch.Tensor]) -> None:
+        self.pools = itertools.cycle(pools)  # each: (slots, 2, key heads, head size)
+
+    def store(self, new: torch.Tensor) -> torch.Tensor:
+        """Write a layer's new keys and values, and return its pool."""
+        pool = next(self.pools)
+        pool[self.written(pool.device)] = new.to(pool.dtype)
+        return pool
+
+    @abstractmethod
+    def written(self, device: torch.device) -> torch.Tensor:
+        """The slot of each new token."""
+
+    @abstractmethod
+    def attend(self, query: torch.Tensor, pool: torch.Tensor, scoring: Scoring) -> torch.Tensor:
+        """From (heads, tokens, head size) to (tokens, heads, head size)."""
+
+
+class BlockLayout(Layout):
+    def __init__(self, pending: Sequence[Pending], pools: Sequence[torch.Tensor]) -> None:
+        super().__init__(pools)
+        self.dtype = attention_dtype(pools[0])
+        paths, lengths = _paths(pending)
         count = len(paths)
         self._written = paths[np.arange(count), lengths - 1].astype(np.int64)
 
@@ -81,6 +125,69 @@ class Layout:
             self._masks[window, device] = mask.to(self.dtype).repeat(1, groups, 1)[:, None]
         return self._masks[window, device]
 
+    def written(self, device: torch.device) -> torch.Tensor:
+        return self.slots(device)[0]
+
+    def attend(self, query: torch.Tensor, pool: torch.Tensor, scoring: Scoring) -> torch.Tensor:
+        read, (heads, count, size) = self.slots(pool.device)[1], query.shape
+        key_heads, (blocks, keys), block = pool.shape[2], read.shape, self.block
+        groups, given = heads // key_heads, query.dtype
+        # Query heads that share a key head become further rows, so no key is ever repeated.
+        query = pad(query.to(self.dtype), (0, 0, 0, blocks * block - count))
+        query = query.reshape(key_heads, groups, blocks, block, size).permute(2, 0, 1, 3, 4)
+        query = query.reshape(blocks, key_heads, groups * block, size)
+        mask = self.mask(scoring.window, groups, pool.device)
+
+        outputs = []
+        most = FETCHED_BYTES.get(pool.device.type, FETCHED_BYTES["cuda"])
+        at_once = max(1, most // (keys * pool[0].nbytes))
+        for start in range(0, blocks, at_once):
+            part = slice(start, start + at_once)
+            used = max(self.key_counts[part])
+            fetched = pool.index_select(0, read[part, :used].flatten()).to(self.dtype)
+            key, value = fetched.view(-1, used, 2, key_heads, size).permute(2, 0, 3, 1, 4)
+            outputs.append(attended(query[part], key, value, mask[part, ..., :used], scoring))
+        output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        output = output.unflatten(2, (groups, block)).permute(0, 3, 1, 2, 4)
+        return output.reshape(blocks * block, heads, size)[:count].to(given)
+
+
+def attention_dtype(pool: torch.Tensor) -> torch.dtype:
+    """In half precision, torch's attention on a CPU is far slower."""
+    return torch.float32 if pool.is_cpu else pool.dtype
+
+
+def attended(
+    query: torch.Tensor,  # (batch, key heads, groups × tokens, head size)
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    scoring: Scoring,
+) -> torch.Tensor:
+    if scoring.cap is None and scoring.sinks is None:
+        with sdpa_kernel(ANY_SHAPE) if query.is_cuda else nullcontext():
+            return scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
+    scores = (query @ key.mT).float() * scoring.scale
+    if scoring.cap is not None:
+        scores = scoring.cap * (scores / scoring.cap).tanh()
+    scores = scores if mask is None else scores + mask
+    total = scores.logsumexp(dim=-1, keepdim=True)
+    if scoring.sinks is not None:
+        sinks = scoring.sinks.float().view(key.shape[1], -1, 1)
+        total = total.logaddexp(sinks.repeat_interleave(query.shape[2] // sinks.shape[1], dim=1))
+    return (scores - total).exp().to(value.dtype) @ value
+
+
+def _paths(pending: Sequence[Pending]) -> tuple[np.ndarray, np.ndarray]:
+    """For each new token, its prefix as slots, itself last and then -1; and that one's length."""
+    slots, starts, ends = zip(*pending, strict=True)
+    sizes, counts = np.array([len(path) for path in slots]), np.subtract(ends, starts)
+    sequences = np.zeros((len(slots), sizes.max()), dtype=np.int32)
+    columns = np.arange(sequences.shape[1])
+    sequences[columns < sizes[:, None]] = np.frombuffer(b"".join(slots), dtype=np.int32)
+    lengths = np.arange(1, counts.sum() + 1) + np.repeat(ends - counts.cumsum(), counts)
+    return np.where(columns < lengths[:, None], np.repeat(sequences, counts, axis=0), -1), lengths
+
 
 def _best_block(fresh: np.ndarray, lengths: np.ndarray) -> int:
     """Large blocks read a shared prefix less often, but attend to more keys that are masked."""
@@ -103,36 +210,15 @@ def trie_attention(
     layout: Layout,
     scaling: float | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    pool = layout.pools[module.layer_idx]
-    written, read = layout.slots(pool.device)
-    pool[written] = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
-
-    heads, count, size = query.shape[1:]
-    key_heads, (blocks, keys), block = key.shape[1], read.shape, layout.block
-    groups = heads // key_heads
-    # Query heads that share a key head become further rows, so no key is ever repeated.
-    query = pad(query[0].to(layout.dtype), (0, 0, 0, blocks * block - count))
-    query = query.reshape(key_heads, groups, blocks, block, size).permute(2, 0, 1, 3, 4)
-    query = query.reshape(blocks, key_heads, groups * block, size)
-    mask = layout.mask(sliding_window, groups, pool.device)
-
-    outputs = []
-    most = FETCHED_BYTES.get(pool.device.type, FETCHED_BYTES["cuda"])
-    at_once = max(1, most // (keys * pool[0].nbytes))
-    for start in range(0, blocks, at_once):
-        part = slice(start, start + at_once)
-        used = max(layout.key_counts[part])
-        fetched = pool.index_select(0, read[part, :used].flatten()).to(layout.dtype)
-        key, value = fetched.view(-1, used, 2, key_heads, size).permute(2, 0, 3, 1, 4)
-        visible = mask[part, ..., :used]
-        outputs.append(
-            scaled_dot_product_attention(query[part], key, value, visible, scale=scaling)
-        )
-    output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-    output = output.unflatten(2, (groups, block)).permute(0, 3, 1, 2, 4)
-    return output.reshape(1, blocks * block, heads, size)[:, :count].to(pool.dtype), None
+    scoring = Scoring(scaling or query.shape[-1] ** -0.5, sliding_window, softcap, s_aux)
+    pool = layout.store(torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1))
+    return layout.attend(query[0], pool, scoring)[None], None
 
 
-AttentionInterface.register(NAME, trie_attention)
+def use_trie_attention(model: Any) -> None:
+    AttentionInterface.register(NAME, trie_attention)
+    model.set_attn_implementation(NAME)

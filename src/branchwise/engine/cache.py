@@ -2,23 +2,28 @@
 
 A slot holds one token's keys and values in every layer, and its final hidden state. The hidden
 state is what lets a cached prefix be sampled from or scored again without any forward pass.
+For a probe, a slot also keeps some middle layers' states and a forecast of the next token.
 """
 
 import itertools
+import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from branchwise.engine import attention
-from branchwise.engine.linear import use_onednn
-from branchwise.engine.runner import TOKENS_A_FORWARD, Runner
+from branchwise.engine.cpu.tuning import tune
+from branchwise.engine.passes import Passes
+from branchwise.engine.runner import FORECASTS_AT_ONCE, TOKENS_A_FORWARD, Runner
+from branchwise.engine.survey import empty_pools, logits_of
 from branchwise.engine.trie import Cursor, TokenTrie
+from branchwise.models.loading import text_config
+from branchwise.runtime.process import return_free_memory
+from branchwise.verifiers.features import Forecast, Trace
 
-# Architectures whose attention and logits the tests have compared with a plain forward pass.
-ARCHITECTURES = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
 # Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
 FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
 HEADROOM = 1.5  # of a grown pool over its live entries
@@ -26,56 +31,101 @@ KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cos
 MAX_PATH_ENTRIES = 1 << 23  # tokens × longest prefix in one forward pass
 
 
-def why_not_cacheable(model: Any) -> str | None:
-    config = model.config
-    if any(weight.is_meta for weight in model.parameters()):
-        return "some of its layers are offloaded"
-    if config.model_type not in ARCHITECTURES:
-        return f"its architecture, {config.model_type}, is not one of {', '.join(ARCHITECTURES)}"
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-    if rope in ("dynamic", "longrope"):
-        return f"{rope} position scaling makes a prefix's keys depend on what follows it"
-    return None
-
-
 class CachedRunner(Runner):
-    _pending: list[tuple["array[int]", int, int]]  # slots, and the range that is new
+    _pending: list[attention.Pending]
     _pending_tokens: list[int]
 
-    def __init__(self, model: Any, budget_bytes: int) -> None:
-        super().__init__(model)
-        config = model.config
-        heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        shapes = [(2, heads, size)] * config.num_hidden_layers + [(config.hidden_size,)]
+    def __init__(self, model: Any, budget_bytes: int, int8: bool = False) -> None:
+        """Raises Unfit for a model that it cannot serve."""
+        super().__init__(model, int8)
         # Under a device map, each layer's keys and values stay beside its weights.
-        layers = {
-            m.layer_idx: m for m in model.modules() if getattr(m, "layer_idx", None) is not None
-        }
-        devices = [next(layers[index].parameters()).device for index in range(len(layers))]
-        *self._pools, self._hidden = (
-            torch.empty(0, *shape, dtype=model.dtype, device=device)
-            for shape, device in zip(shapes, [*devices, self.device], strict=True)
-        )
-        self.slot_bytes = int(sum(map(np.prod, shapes))) * model.dtype.itemsize
+        self._pools = empty_pools(model)
+        if int8:  # beside its rounding, that of half precision is nothing
+            self._pools = [pool.bfloat16() for pool in self._pools]
+        size, dtype = text_config(model).hidden_size, torch.float32 if int8 else model.dtype
+        self._hidden = torch.empty(0, size, dtype=dtype, device=self.device)
+        pools = [*self._pools, self._hidden]
+        self.slot_bytes = sum(math.prod(pool.shape[1:]) * pool.itemsize for pool in pools)
+        self.passes = Passes(self._pools, self.device)
         self._budget = max(1, budget_bytes // self.slot_bytes)
+        self._layers: list[int] = []
+        self._kept: list[torch.Tensor] = []  # once tapped: the layers' states, and a Forecast
         self.trie = TokenTrie()
         self.adopt(model)
         self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS))
 
     def adopt(self, model: Any) -> None:
-        model.set_attn_implementation(attention.NAME)
-        use_onednn(model)
+        attention.use_trie_attention(model)
+        tune(model, self.int8, fuse=True)
         super().adopt(model)
 
     def logits(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
-        logits: torch.Tensor = self.model.get_output_embeddings()(self.hidden(cursors, last))
-        return logits.float()
+        logits = logits_of(self.model, self.hidden(cursors, last))
+        if self.tapped:
+            # Where there was too little room, some sequences have been evicted again.
+            rows = [row for row, cursor in enumerate(cursors) if not self.trie.follow(cursor)]
+            slots = self._index([slot for row in rows for slot in cursors[row].slots[-last:]])
+            kept = logits if len(rows) == len(cursors) else logits[rows]
+            self._remember(slots, kept.flatten(0, 1))
+        return logits
+
+    def prefill(self, cursor: Cursor) -> None:
+        self.hidden([cursor])
+
+    def knows(self, cursor: Cursor) -> bool:
+        return not self.trie.follow(cursor)
+
+    def tap(self, layers: Sequence[int]) -> None:
+        if self.tapped and {*layers} <= {*self._layers}:
+            return
+        budget_bytes = self._budget * self.slot_bytes
+        self.slot_bytes -= sum(pool[0].nbytes for pool in self._kept)
+        self.tapped, self._layers = True, sorted({*self._layers, *layers})
+        slots, size = self._hidden.shape
+        blank = Forecast.of(torch.zeros(1, text_config(self.model).vocab_size, device=self.device))
+        self._kept = [
+            self._hidden.new_empty(slots, len(self._layers), size),
+            *(part.new_empty(slots, *part.shape[1:]) for part in blank),
+        ]
+        self.slot_bytes += sum(pool[0].nbytes for pool in self._kept)
+        self._budget = max(1, budget_bytes // self.slot_bytes)
+        self.clear()
+
+    def traces(
+        self, cursors: Sequence[Cursor], starts: Sequence[int], layers: Sequence[int]
+    ) -> Iterator[Trace]:
+        if cursors:
+            self.hidden(cursors)  # whatever is not cached, in one batch
+        columns = [self._layers.index(layer) for layer in layers]
+        for cursor, start in zip(cursors, starts, strict=True):
+            if self.trie.follow(cursor):  # evicted to make room for a later one
+                self.hidden([cursor])
+            slots = self._index(cursor.slots[start:])
+            states, *forecast = self._kept
+            # Nothing was drawn from these positions: the text was sampled elsewhere.
+            if len(unread := slots[Forecast(*forecast).certainty[slots].isnan()]):
+                for part in unread.split(FORECASTS_AT_ONCE):
+                    self._remember(part, logits_of(self.model, self._hidden[part]))
+            yield Trace(states[slots][:, columns], Forecast(*(pool[slots] for pool in forecast)))
+
+    def _keep_states(self, slots: torch.Tensor, seen: list[torch.Tensor]) -> None:
+        states, *forecast = self._kept
+        states[slots] = self._stacked(seen, len(slots)).to(states.dtype)
+        Forecast(*forecast).certainty[slots] = torch.nan  # until logits are asked for
+
+    def _remember(self, slots: torch.Tensor, logits: torch.Tensor) -> None:
+        for pool, part in zip(self._kept[1:], Forecast.of(logits.float()), strict=True):
+            pool[slots] = part.to(self.device)
+
+    def _index(self, slots: Sequence[int]) -> torch.Tensor:
+        return torch.from_numpy(np.array(slots, dtype=np.int64)).to(self.device)
 
     def hidden(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
         trie, outputs, wanted = self.trie, [], array("i")
         longest = max(len(cursor.tokens) for cursor in cursors)
         batch = max(1, min(TOKENS_A_FORWARD, MAX_PATH_ENTRIES // longest))
+        if self.passes.needs_no_mask:
+            batch = TOKENS_A_FORWARD
         self.overflowed = False
         for cursor in cursors:
             if (missing := trie.follow(cursor)) > trie.free:
@@ -88,7 +138,7 @@ class CachedRunner(Runner):
             while missing:
                 start, count = len(cursor.slots), min(missing, batch - len(self._pending_tokens))
                 trie.insert(cursor, count)
-                self._pending.append((cursor.slots, start, start + count))
+                self._pending.append(attention.Pending(cursor.slots, start, start + count))
                 self._pending_tokens += cursor.tokens[start : start + count]
                 missing -= count
                 if len(self._pending_tokens) == batch:
@@ -99,35 +149,33 @@ class CachedRunner(Runner):
 
     def _read(self, slots: "array[int]") -> torch.Tensor:
         self._forward_pending()
-        return self._hidden[torch.from_numpy(np.array(slots, dtype=np.int64)).to(self.device)]
+        return self._hidden[self._index(slots)]
 
     def _forward_pending(self) -> None:
         if not self._pending:
             return
-        slots, starts, ends = zip(*self._pending, strict=True)
-        sizes, counts = np.array([len(path) for path in slots]), np.subtract(ends, starts)
-        sequences = np.zeros((len(slots), sizes.max()), dtype=np.int32)
-        columns = np.arange(sequences.shape[1])
-        sequences[columns < sizes[:, None]] = np.frombuffer(b"".join(slots), dtype=np.int32)
-        # One row a new token: its sequence's slots, up to and including its own.
-        lengths = np.arange(1, counts.sum() + 1) + np.repeat(ends - counts.cumsum(), counts)
-        paths = np.where(columns < lengths[:, None], np.repeat(sequences, counts, axis=0), -1)
-
-        layout = attention.Layout(paths, lengths, self._pools)
-        output = self.model.base_model(
-            input_ids=torch.tensor([self._pending_tokens], device=self.device),
-            position_ids=torch.from_numpy(lengths - 1)[None].to(self.device),
-            use_cache=False,
-            layout=layout,
-        )
-        self._hidden[layout.slots(self.device)[0]] = output.last_hidden_state[0].to(self.device)
+        written, (hidden, *seen) = self.passes.run(self._pass, self._pending, self._pending_tokens)
+        self._hidden[written] = hidden.to(self.device)
+        if self.tapped:
+            self._keep_states(written, seen)
         self._pending, self._pending_tokens = [], []
+
+    def _pass(
+        self, tokens: torch.Tensor, positions: torch.Tensor, layout: attention.Layout
+    ) -> list[torch.Tensor]:
+        # A caller's autocast would hand the C kernels half the bytes that they expect.
+        with self._watching(self._layers) as seen, torch.autocast("cpu", enabled=False):
+            output = self.model.base_model(
+                input_ids=tokens[None], position_ids=positions[None], use_cache=False, layout=layout
+            )
+        return [output.last_hidden_state[0], *seen]
 
     def _make_room(self, cursor: Cursor, cursors: Sequence[Cursor], missing: int) -> None:
         """Free pruned branches and ended problems; then grow; and only at the budget, evict."""
         in_use = [cursor.tokens, *(other.tokens for other in cursors)]
         most = int(KEPT_SHARE * self._budget) - missing
         self.overflowed |= self.trie.sweep(itertools.chain(in_use, self.live()), most) < len(in_use)
+        self.crowded |= self.reads_paths and self.trie.used >= most
         needed = self.trie.used + missing
         # A single sequence always gets room, whatever the budget.
         self._grow(max(min(int(HEADROOM * needed), self._budget), needed))
@@ -143,11 +191,13 @@ class CachedRunner(Runner):
 
         for layer, pool in enumerate(self._pools):  # one at a time, to keep the peak low
             self._pools[layer] = grown(pool)
-        self._hidden = grown(self._hidden)
+        self._hidden, *self._kept = map(grown, [self._hidden, *self._kept])
         self.trie.grow(capacity)
+        return_free_memory()  # the smaller pools leave holes that no larger one fits
 
     def clear(self) -> None:
         """Forget everything, as after an interrupted forward pass or a change of weights."""
         capacity, self.trie = self.trie.capacity, TokenTrie()
         self.trie.grow(capacity)
+        self.passes.graphs.clear()
         self._pending, self._pending_tokens = [], []

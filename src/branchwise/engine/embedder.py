@@ -7,15 +7,16 @@ import torch
 
 from branchwise.models.loading import explained
 
-MAX_REMEMBERED = 1 << 16
+MAX_REMEMBERED = 1 << 13
 
 
 class Embedder:
     def __init__(self, name: str, device: torch.device) -> None:
         from sentence_transformers import SentenceTransformer
 
-        with explained(name):
-            self.model = SentenceTransformer(name, device=str(device))
+        with explained(name) as source:
+            self.model = SentenceTransformer(str(source), device=str(device))
+        self.name = name
         self._vectors: dict[str, np.ndarray] = {}
 
     def embed(self, texts: Sequence[str]) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from branchwise.engine.runner import Runner
+from branchwise.engine.settings import Needs
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Sample, Sampling
@@ -23,6 +24,7 @@ class Order:
     request: Sample
     meter: Meter
     results: dict[int, list[Step]] = field(default_factory=dict)  # by the draw's number
+    ended: list[list[int]] = field(default_factory=list)  # the sequences of those results
     cancelled: bool = False
 
 
@@ -38,6 +40,7 @@ class Draft:
     cursor: Cursor
     sampling: Sampling
     max_tokens: int
+    start: int  # where the solution began
     step_start: int  # where the step began, perhaps in the parent
     emitted: int  # where the tokens begin that are in no Step yet
     steps: tuple[Step, ...] = ()
@@ -49,7 +52,8 @@ class Draft:
         parent, _, max_tokens, sampling = order.request.draws[draws[0]]
         cursor = Cursor(parent.tokens(), order.meter)
         end = len(cursor.tokens)
-        return cls(order, draws, cursor, sampling, max_tokens, end - parent.open_tokens, end)
+        start = end - parent.length
+        return cls(order, draws, cursor, sampling, max_tokens, start, end - parent.open_tokens, end)
 
     @property
     def seed(self) -> int:
@@ -62,7 +66,7 @@ class Draft:
         tokens.append(token)
         self.drawn += 1
         self.logprob += logprob
-        ending = codec.ending(tokens, self.step_start)
+        ending = codec.ending(tokens, self.step_start, self.start)
         if ending is Ending.OPEN and self.drawn < self.max_tokens:
             return False
         self.step_start = len(tokens)
@@ -81,6 +85,7 @@ class Draft:
         """Hand in the finished steps. Returns the request's answer if they complete it."""
         order = self.order
         order.results |= {draw: list(self.steps) for draw in self.draws}
+        order.ended.append(self.cursor.tokens)
         if len(order.results) < len(order.request.draws):
             return []
         return [(order.owner, [order.results[number] for number in sorted(order.results)])]
@@ -88,6 +93,7 @@ class Draft:
 
 class Policy(ABC):
     runners: Sequence[Runner] = ()  # its torch models in this process
+    most_rows: int | None = None  # that one client may have in a decoding step
 
     def __init__(self, codec: Codec, context: int) -> None:
         self.codec = codec
@@ -118,26 +124,31 @@ class Policy(ABC):
     ) -> list[list[float]]:
         """The log-probability of each token of each continuation, after its prefix."""
 
-    def lacks(self, logprobs: bool, top_tokens: int) -> str | None:
+    def lacks(self, needs: Needs) -> str | None:
         """Which of a search's needs this back end cannot meet."""
         return None
+
+    def close(self) -> None:  # noqa: B027
+        """End any other process that holds the model."""
 
     def in_flight(self) -> Iterator[list[int]]:
         """The sequences that the prefix cache has to keep."""
         return iter(())
+
+    def drafts(self, owner: Any) -> list[Draft]:
+        """An owner's sequences in flight, where this back end shows them."""
+        return []
 
     def top_tokens(self, wanted: Sequence[tuple[Node, int, Meter]]) -> list[list[Step]]:
         cursors = [Cursor(node.tokens(), meter) for node, _, meter in wanted]
         tops = self.likeliest(cursors, max(count for _, count, _ in wanted))
         broods = []
         for (node, count, _), cursor, picks in zip(wanted, cursors, tops, strict=True):
-            open_step = cursor.tokens[len(cursor.tokens) - node.open_tokens :]
-            broods.append(
-                [
-                    _step(self.codec, (token,), logprob, self.codec.ending([*open_step, token], 0))
-                    for token, logprob in picks[:count]
-                ]
-            )
+            path, steps = cursor.tokens[len(cursor.tokens) - node.length :], []
+            for token, logprob in picks[:count]:
+                ending = self.codec.ending([*path, token], node.length - node.open_tokens)
+                steps.append(_step(self.codec, (token,), logprob, ending))
+            broods.append(steps)
         return broods
 
 

@@ -1,11 +1,12 @@
-"""Verifiers as the engine sees them: trained, public, prompted, or several together."""
+"""Verifiers as the engine sees them: trained, probing, public, prompted, or several together."""
 
+import inspect
 import math
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 import torch
@@ -13,11 +14,14 @@ import torch
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.settings import PROMPTED_TOP_TOKENS
+from branchwise.engine.states import StateReader, TokenPath
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
 from branchwise.search.node import Node, Value
 from branchwise.tasks.format import Codec
-from branchwise.verifiers.model import Verifier
+from branchwise.tasks.literal import quoter
+from branchwise.verifiers.model import Verifier, as_value
+from branchwise.verifiers.probe import Probe
 from branchwise.verifiers.public import Classifier, StepModel
 
 Wanted = Sequence[tuple[Node, Meter]]
@@ -34,7 +38,7 @@ class Scorer(Protocol):
 
 class TrainedScorer:
     def __init__(self, verifier: Verifier, runner: Runner) -> None:
-        self.head = verifier.head
+        self.head, self.card = verifier.head, verifier.card
         self.runners = [runner]
         self.score_range = verifier.card.score_range
         self.components = verifier.card.uncertainty.components if verifier.card.uncertainty else 0
@@ -42,9 +46,28 @@ class TrainedScorer:
 
     def score(self, wanted: Wanted) -> list[Value]:
         cursors = [Cursor(node.tokens(), meter) for node, meter in wanted]
-        mean, spread = self.head(self.runners[0].hidden(cursors)[:, 0])
-        spreads = [None] * len(wanted) if spread is None else spread.cpu().numpy()
-        return [*map(Value, mean.tolist(), spreads)]
+        output, spread = self.head(self.runners[0].hidden(cursors)[:, 0])
+        return _values(as_value(output, self.card), spread)
+
+
+class ProbeScorer:
+    """Reads the states in the policy's own runner, and so forwards nothing that it sampled."""
+
+    def __init__(self, probe: Probe, runner: Runner) -> None:
+        self.probe, self.reader = probe, StateReader(runner, probe.reads.layers)
+        self.runners = [runner]
+        self.score_range = probe.card.score_range
+        self.components = probe.card.uncertainty.components if probe.card.uncertainty else 0
+        self.context = runner.context
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        features = self.reader.read([TokenPath.of(node, meter) for node, meter in wanted])
+        return _values(*self.probe(features, torch.tensor([node.finished for node, _ in wanted])))
+
+
+def _values(mean: torch.Tensor, spread: torch.Tensor | None) -> list[Value]:
+    spreads = [None] * len(mean) if spread is None else spread.cpu().numpy()
+    return [*map(Value, mean.tolist(), spreads)]
 
 
 class PublicScorer:
@@ -57,14 +80,14 @@ class PublicScorer:
         self.runners = [runner]
         # The search's live paths are in the policy's tokens, so the latest stand in for them.
         self._latest: deque[list[int]] = deque(maxlen=self.REMEMBERED)
-        runner.live = self._latest.copy
-        self._model, self._codec = model, codec
+        runner.live, runner.reads_paths = self._latest.copy, False
+        self._model, self._codec, self._quoted = model, codec, quoter(model.tokenizer)
 
     def score(self, wanted: Wanted) -> list[Value]:
         runner, cursors = self.runners[0], []
         for node, meter in wanted:
-            question, solution = _texts(node, self._codec)
-            steps = [step.strip() for step in self._codec.format.split(solution)]
+            question, solution = map(self._quoted, _texts(node, self._codec))
+            steps = [step.strip("\n").rstrip() for step in self._codec.format.split(solution)]
             cursors.append(Cursor(self._model.encode(question, steps)[-runner.context :], meter))
         self._latest.extendleft(cursor.tokens for cursor in cursors)
         chances = self._model.log_odds(runner.hidden(cursors)[:, 0]).sigmoid()
@@ -86,10 +109,36 @@ class ClassifierScorer:
         return [*map(Value, chances.tolist())]
 
 
+class FunctionScorer:
+    """A function of the question and the solution so far, and of `finished` if it takes that."""
+
+    score_range, components, context = (0.0, 1.0), 0, sys.maxsize
+
+    def __init__(self, function: Callable[..., Any], name: str, codec: Codec) -> None:
+        self.runners: list[Runner] = []
+        self._function, self._name, self._codec = function, name, codec
+        try:
+            signature = inspect.signature(function)
+            self._is_told = "finished" in signature.parameters
+            signature.bind("", "", **{"finished": True} if self._is_told else {})
+        except TypeError:
+            raise InputError(f"verifier {name} has to take a question and a solution") from None
+
+    def score(self, wanted: Wanted) -> list[Value]:
+        return [Value(self._score(node)) for node, _ in wanted]
+
+    def _score(self, node: Node) -> float:
+        told = {"finished": node.finished} if self._is_told else {}
+        score = self._function(*_texts(node, self._codec), **told)
+        if not (isinstance(score, SupportsFloat) and 0 <= float(score) <= 1):
+            raise InputError(f"verifier {self._name} gave {score!r:.60}, not a score from 0 to 1")
+        return float(score)
+
+
 def _texts(node: Node, codec: Codec) -> tuple[str, str]:
     """The question, and the solution so far."""
     prompt = node.path()[0].step
-    return prompt.text, codec.text((*node.tokens()[len(prompt.tokens) :],)).strip()
+    return prompt.text, codec.whole_text(node.tokens()[len(prompt.tokens) :]).strip()
 
 
 class PromptedScorer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 _TOKEN_BITS = 24
 _ROOT = -1
+STRIDE = 64  # tokens that a long walk takes in one look-up
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class TokenTrie:
     def __init__(self) -> None:
         self.capacity = 0
         self._edges: dict[int, int] = {}  # (parent slot, token) as one integer -> slot
+        self._strides: dict[tuple[int, ...], array[int]] = {}  # (parent slot, *tokens) -> slots
         self._free: list[int] = []
         self._sweeps = 0
 
@@ -55,14 +57,28 @@ class TokenTrie:
         """Advance the cursor over what is cached. Returns how many tokens are not."""
         if cursor.sweeps != self._sweeps:  # its slots may have gone to others since
             cursor.sweeps, cursor.slots = self._sweeps, array("i")
-        slots, edges = cursor.slots, self._edges
-        parent = slots[-1] if slots else _ROOT
-        for token in cursor.tokens[len(slots) :]:
+        slots, tokens = cursor.slots, cursor.tokens
+        # A new cursor takes in strides what an earlier one has walked token by token.
+        while len(tokens) - (start := len(slots)) >= STRIDE and not start % STRIDE:
+            stride = (slots[-1] if slots else _ROOT, *tokens[start : start + STRIDE])
+            if known := self._strides.get(stride):
+                slots += known
+            elif self._walk(slots, stride[1:]):
+                self._strides[stride] = slots[start:]
+            else:
+                break
+        self._walk(slots, tokens[len(slots) :])
+        return len(tokens) - len(slots)
+
+    def _walk(self, slots: "array[int]", tokens: Sequence[int]) -> bool:
+        """Whether all the tokens are cached."""
+        parent, edges = slots[-1] if slots else _ROOT, self._edges
+        for token in tokens:
             parent = edges.get(parent << _TOKEN_BITS | token, _ROOT)
             if parent == _ROOT:
-                break
+                return False
             slots.append(parent)
-        return len(cursor.tokens) - len(slots)
+        return True
 
     def insert(self, cursor: Cursor, count: int) -> None:
         """Give slots to the next `count` tokens of a cursor that has just been followed."""
@@ -90,6 +106,6 @@ class TokenTrie:
                 break
             fitted += 1
         self._free += [slot for edge, slot in edges.items() if edge not in kept]
-        self._edges = kept
+        self._edges, self._strides = kept, {}
         self._sweeps += 1
         return fitted

@@ -1,13 +1,16 @@
 """The card stored beside a trained model: what it is, and what it was made to work with."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, PositiveInt
 
 from branchwise.errors import InputError
-from branchwise.files import fingerprint, read_versioned, write_json
+from branchwise.files import check_version, fingerprint, read_versioned, write_json
 from branchwise.settings import Settings
 
 FORMAT_VERSION = 1
+VERIFIER_VERSION = 2  # which added probes, calibration and a recorded search
 CARD = "branchwise.json"
 
 
@@ -29,9 +32,10 @@ class PolicyCard(Card):
         path = Path(name) / CARD
         if not path.is_file():
             return None
-        stored = read_versioned(path, FORMAT_VERSION)
+        stored = read_versioned(path, VERIFIER_VERSION)
         if stored.get("kind") != "policy":
             raise InputError(f"{name} is a verifier, not a policy")
+        check_version(stored["format_version"], FORMAT_VERSION, path)
         return cls.parse(stored, str(path))
 
 
@@ -39,24 +43,44 @@ class Uncertainty(Settings):
     """UVM's head (equation 8): `u` scales the learned branch, and `p0` the frozen prior."""
 
     components: int = 10
+    """The size of the random index (UVM's m)."""
     u: float = 1.0
+    """The scale of the learned branch."""
     p0: float = 1.0
+    """The scale of the frozen random prior."""
 
 
 VerifierKind = Literal["value", "token", "outcome", "process"]
+Pool = Literal["mean", "doubt", "last"]  # how a path's hidden states become one
+POOLS: tuple[Pool, ...] = get_args(Pool)
+Layers = Literal["auto"] | Annotated[tuple[PositiveInt, ...], Field(min_length=1)]  # from 1
+
+
+class ProbeInputs(Settings):
+    """What a probe reads, and of which model."""
+
+    layers: tuple[int, ...]
+    pools: tuple[Pool, ...]
+    hidden_size: int
+    weights: str | None  # the policy's signature
 
 
 class VerifierCard(Card):
+    format_version: int = VERIFIER_VERSION
     kind: VerifierKind
     score_range: tuple[float, float]
     uncertainty: Uncertainty | None = None
     policy: str  # the identity of the policy whose rollouts it learned from
     vocabulary: str
+    probe: ProbeInputs | None = None  # None: it has a backbone of its own
+    # With it, the head gives log-odds: a value is the sigmoid of slope × output + shift.
+    calibration: tuple[float, float] | None = None
+    search: dict[str, Any] = {}  # what `solve` does with it unless told otherwise
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         path = Path(folder) / CARD
-        stored = read_versioned(path, FORMAT_VERSION) if path.is_file() else {"kind": "policy"}
+        stored = read_versioned(path, VERIFIER_VERSION) if path.is_file() else {"kind": "policy"}
         if stored.get("kind") == "policy":
             raise InputError(f"{folder} is not a verifier folder (one with a verifier's {CARD})")
         return cls.parse(stored, str(path))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,17 @@ from typing import Any, NamedTuple
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+)
 from transformers.utils import cached_file, logging
 
 from branchwise.errors import InputError
-
-logging.disable_progress_bar()
+from branchwise.models.revisions import TRUST_VARIABLE, is_hub_id, located
 
 
 class Loading(NamedTuple):
@@ -28,6 +34,7 @@ class Loading(NamedTuple):
 
 
 PLAINLY = Loading()
+CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "seq_length", "max_sequence_length")
 
 
 def pick_device(name: str) -> torch.device:
@@ -41,21 +48,48 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies in it natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def pick_dtype(name: str, device: torch.device) -> str:
+    """The one to load weights in."""
+    if name == "int8":
+        if device.type != "cpu":
+            raise InputError("dtype=int8 is for a CPU; use dtype=auto, or device=cpu")
+        return "float32"
+    if name != "auto":
+        return name
+    return "bfloat16" if has_bfloat16(device) else "float32"
+
+
 @contextmanager
-def explained(name: str | Path) -> Iterator[None]:
+def explained(name: str | Path) -> Iterator[str | Path]:
+    """Around the loading of a model. Yields the name to load it by."""
+    logging.disable_progress_bar()
     # Anything but "name" or "owner/name" is meant as a folder, so the Hub is not asked about it.
     path = Path(name)
-    if not path.exists() and (len(path.parts) > 2 or (path.parent.name and path.parent.is_dir())):
+    if not path.exists() and (
+        not is_hub_id(str(name)) or (path.parent.name and path.parent.is_dir())
+    ):
         raise InputError(f"{name}: no such model folder")
     try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"cannot load the model {name}: {error}".splitlines()[0]) from error
+        yield located(name)
+    except (OSError, ValueError, SafetensorError, ImportError) as error:  # as of a quantiser
+        cause = str(error).strip().partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = "it has code of its own; if you trust that, set trust_remote_code to true"
+        raise InputError(f"cannot load the model {name}: {cause}") from error
 
 
 def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> Any:
-    with explained(name):
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+    with explained(name) as source:
+        # mistral-common, which vLLM installs, would give a tokenizer without its chat template.
+        options = {"trust_remote_code": trusted(name, trust_remote_code), "mistral_format": False}
+        return AutoTokenizer.from_pretrained(source, **options)
 
 
 def load_model(name: str | Path, loading: Loading = PLAINLY, with_lm_head: bool = True) -> Any:
@@ -67,18 +101,49 @@ def load_model(name: str | Path, loading: Loading = PLAINLY, with_lm_head: bool 
             # A policy's adapter names its modules from the whole model, head included.
             whole = with_lm_head or adapter.get("task_type") == "CAUSAL_LM"
             model = load_model(_adapter_base(name, adapter), loading, whole)
-            merged = PeftModel.from_pretrained(model, str(name)).merge_and_unload()
+            merged = PeftModel.from_pretrained(model, str(located(name))).merge_and_unload()
             return (merged if with_lm_head else merged.base_model).requires_grad_().eval()
-    model = load_whole(AutoModelForCausalLM if with_lm_head else AutoModel, name, loading)
-    # We never pad where it would matter, and GPT-2 takes an end token for padding and warns.
-    model.config.pad_token_id = None
+    config = load_config(name, loading.trust_remote_code)
+    kind = model_class(config, with_lm_head)
+    model = load_whole(kind, name, loading)
+    model = model.base_model if kind is not AutoModel and not with_lm_head else model
+    if model.config.model_type == "gpt2":  # which takes an end token for padding, and warns
+        model.config.pad_token_id = None
+    if getattr(text_config(model), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # the default one leaves the cap out
     return model
+
+
+def load_config(name: str | Path, trust_remote_code: bool = False) -> Any:
+    with explained(name) as source:
+        return AutoConfig.from_pretrained(
+            source, trust_remote_code=trusted(name, trust_remote_code)
+        )
+
+
+def model_class(config: Any, with_lm_head: bool) -> Any:
+    own = getattr(config, "auto_map", None) or {}
+    if "AutoModelForCausalLM" in own and (with_lm_head or "AutoModel" not in own):
+        return AutoModelForCausalLM
+    if not with_lm_head:
+        return AutoModel
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and text_config(config) is not config:
+        from transformers import AutoModelForImageTextToText
+
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
+
+
+def trusted(name: str | Path, asked: bool) -> bool:
+    """Whether a model's own code may run. A stage says so for all that stems from its base."""
+    return asked or (bool(os.environ.get(TRUST_VARIABLE)) and Path(name).is_dir())
 
 
 def load_whole(kind: Any, name: str | Path, loading: Loading) -> Any:
     """The checkpoint may hold more than `kind` uses, but a layer left random is an error."""
-    with explained(name), without_load_report():
-        model, report = kind.from_pretrained(name, **loading._asdict(), output_loading_info=True)
+    with explained(name) as source, without_load_report():
+        loading = loading._replace(trust_remote_code=trusted(name, loading.trust_remote_code))
+        model, report = kind.from_pretrained(source, **loading._asdict(), output_loading_info=True)
     if missing := report["missing_keys"]:
         raise InputError(f"{name} is not that kind of model: it has no weights for {min(missing)}")
     return model.eval()
@@ -113,7 +178,9 @@ def without_load_report() -> Iterator[None]:
 
 
 def adapter_config(name: str | Path) -> dict[str, Any] | None:
-    config = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
+    config = cached_file(
+        located(name), "adapter_config.json", _raise_exceptions_for_missing_entries=False
+    )
     return json.loads(Path(config).read_bytes()) if config else None
 
 
@@ -121,11 +188,16 @@ def adapter_chain(name: str | Path) -> list[str | Path]:
     """The whole model that `name` rests on, and then each adapter up to `name` itself."""
     with explained(name):
         adapter = adapter_config(name)
-    return [*adapter_chain(_adapter_base(name, adapter)), name] if adapter else [name]
+    return (
+        [*adapter_chain(_adapter_base(name, adapter)), located(name)]
+        if adapter
+        else [located(name)]
+    )
 
 
 def model_folder(adapter: str | Path) -> Path:
     """Where an adapter's files are on this machine."""
+    adapter = located(adapter)
     return Path(adapter if Path(adapter).is_dir() else snapshot_download(str(adapter)))
 
 
@@ -137,9 +209,14 @@ def _adapter_base(name: str | Path, adapter: dict[str, Any]) -> str | Path:
     return next((root / base for root in roots if (root / base).is_dir()), base)
 
 
+def text_config(model: Any) -> Any:
+    """Of a model, or of its configuration. One that also takes images has it nested."""
+    return getattr(model, "config", model).get_text_config(decoder=True)
+
+
 def context_length(model: Any) -> int:
-    """Of a model, or of its configuration."""
-    return int(getattr(getattr(model, "config", model), "max_position_embeddings", None) or 1 << 20)
+    config = text_config(model)
+    return int(next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), 1 << 20))
 
 
 def stop_tokens(generation_config: Any) -> list[int]:

@@ -1,1 +1,5 @@
-"""Workspaces: their settings, their layout, and the checks on their data."""
+"""What the scripts of workspaces from branchwise 0.1 import."""
+
+from branchwise.workspace import layout
+
+__all__ = ["layout"]

@@ -1,14 +1,24 @@
-"""The geometry of the report's charts, which its template draws as SVG."""
+"""The report's charts, drawn by Matplotlib as SVG whose text stays text."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from branchwise.files import Row
-from branchwise.reports.results import score
-
-LEFT, RIGHT, TOP, BOTTOM = 48, 470, 14, 280  # the plotting area, in a 560 × 320 picture
-LABEL_HEIGHT = 12
+# A page swaps these for its own, which follow the reader's light or dark theme.
+COLOURS = {
+    "ink": "#1c2330",
+    "faint": "#5d6778",
+    "rule": "#d9dee7",
+    "paper": "#ffffff",
+    "accent": "#1f5fd0",
+    "good": "#14753c",
+    "warm": "#a86a00",
+    "violet": "#9254c8",
+    "bad": "#b8322a",
+}
+_LINES = ("accent", "warm", "good", "violet", "bad", "faint")
+_DASHES = ("-", "--", "-.", ":", "-", ":")
+INCHES_A_LABEL = 0.24
 
 
 class Point(NamedTuple):
@@ -19,76 +29,60 @@ class Point(NamedTuple):
     high: float | None = None
 
 
-def frontier(points: Sequence[Point]) -> list[Point]:
-    """The points that no cheaper or equally cheap one beats."""
-    best: list[Point] = []
-    for point in sorted(points, key=lambda point: (point.x, -point.y)):
-        if not best or point.y > best[-1].y:
-            best.append(point)
-    return best
+class Chart(NamedTuple):
+    x_title: str
+    y_title: str
+    lines: Mapping[str, Sequence[Point]]
+    dots: Sequence[Point] = ()
+    logarithmic: bool = False
 
+    def svg(self) -> str:
+        import matplotlib
+        from matplotlib.figure import Figure
 
-def against_cost(metrics: Mapping[str, Row], cost: str, x_title: str, y_title: str) -> Row:
-    points = [
-        Point(max(run[cost], 0.01), score(run), name, score(run, "_low"), score(run, "_high"))
-        for name, run in metrics.items()
-    ]
-    return chart(x_title, y_title, {"best frontier": frontier(points)}, points, logarithmic=True)
+        ink, faint, rule = (COLOURS[name] for name in ("ink", "faint", "rule"))
+        style: dict[Any, Any] = {
+            **{"svg.fonttype": "none", "svg.hashsalt": "branchwise", "text.parse_math": False},
+            **{"font.size": 10, "text.color": ink, "axes.labelcolor": ink, "axes.edgecolor": rule},
+            **{"xtick.color": faint, "ytick.color": faint, "grid.color": rule, "axes.grid": True},
+            **{"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True},
+        }
+        with matplotlib.rc_context(style):
+            height = max(3.6, INCHES_A_LABEL * len(self.dots))
+            figure, text = Figure(figsize=(5.4, height)), io.StringIO()
+            self._draw(figure.subplots())
+            nothing = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+            figure.savefig(text, format="svg", bbox_inches="tight", metadata=nothing)
+        return text.getvalue()[text.getvalue().index("<svg") :]
 
+    def _draw(self, axes: Any) -> None:
+        from matplotlib import ticker
 
-def chart(
-    x_title: str,
-    y_title: str,
-    lines: Mapping[str, Sequence[Point]],
-    dots: Sequence[Point] = (),
-    logarithmic: bool = False,
-) -> Row:
-    points = [*dots, *(point for line in lines.values() for point in line)]
-    xs, ys = (
-        [p.x for p in points],
-        [y for p in points for y in (p.y, p.low, p.high) if y is not None],
-    )
-    x_ticks, y_ticks = _log_ticks(xs) if logarithmic else _ticks(xs), _ticks(ys)
-    x = _scale(x_ticks, LEFT, RIGHT, math.log if logarithmic else float)
-    y = _scale(y_ticks, BOTTOM, TOP, float)
-    drawn: list[Row] = []
-    for dot in sorted(dots, key=lambda dot: -dot.y):
-        label_y = y(dot.y)  # moved down past any label that it would cover
-        for other in sorted(drawn, key=lambda other: other["label_y"]):
-            if abs(other["x"] - x(dot.x)) < 100 and abs(other["label_y"] - label_y) < LABEL_HEIGHT:
-                label_y = other["label_y"] + LABEL_HEIGHT
-        ends = [y(end) for end in (dot.low, dot.high) if end is not None]
-        drawn.append({"x": x(dot.x), "y": y(dot.y), "ends": ends, "label_y": label_y, "of": dot})
-    return {
-        "x_title": x_title,
-        "y_title": y_title,
-        "area": {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-        "x_ticks": [(x(tick), f"{tick:g}") for tick in x_ticks],
-        "y_ticks": [(y(tick), f"{tick:g}") for tick in y_ticks],
-        "lines": {name: [(x(p.x), y(p.y)) for p in line] for name, line in lines.items()},
-        "dots": drawn,
-    }
+        for number, (name, line) in enumerate(self.lines.items()):
+            colour, dashes = COLOURS[_LINES[number % len(_LINES)]], _DASHES[number % len(_DASHES)]
+            xs, ys = [point.x for point in line], [point.y for point in line]
+            axes.plot(xs, ys, dashes, marker="." * (len(line) < 20), color=colour, label=name)
+        self._draw_dots(axes)
+        axes.set(xlabel=self.x_title, ylabel=self.y_title)
+        if self.logarithmic:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+            axes.xaxis.set_minor_locator(ticker.NullLocator())
+        elif all(isinstance(point.x, int) for line in self.lines.values() for point in line):
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        if self.lines:
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
-
-def _ticks(values: Sequence[float]) -> list[float]:
-    span = max(values) - min(values) or 1
-    unit = 10 ** math.floor(math.log10(span / 4))
-    step = next(unit * size for size in (1, 2, 5, 10) if span / (unit * size) <= 6)
-    if all(isinstance(value, int) for value in values):
-        step = max(step, 1)
-    first = math.floor(min(values) / step)
-    return [step * n for n in range(first, max(math.ceil(max(values) / step), first + 1) + 1)]
-
-
-def _log_ticks(values: Sequence[float]) -> list[float]:
-    ticks = [size * 10.0**power for power in range(-2, 10) for size in (1, 3)]
-    first = max(tick for tick in ticks if tick <= min(values))
-    last = min(tick for tick in ticks if tick > max(values))
-    return [tick for tick in ticks if first <= tick <= last]
-
-
-def _scale(
-    ticks: Sequence[float], start: float, end: float, warp: Callable[[float], float]
-) -> Callable[[float], float]:
-    low, high = warp(ticks[0]), warp(ticks[-1])
-    return lambda value: round(start + (end - start) * (warp(value) - low) / (high - low), 1)
+    def _draw_dots(self, axes: Any) -> None:
+        """Labels stand in the margin, each tied to its dot, so that none is taken for another's."""
+        tie: dict[str, Any] = {"arrowstyle": "-", "color": COLOURS["faint"], "relpos": (0, 0.5)}
+        tie |= {"linewidth": 0.6, "linestyle": (0, (1, 3))}  # dotted, so as not to look like data
+        for rank, dot in enumerate(sorted(self.dots, key=lambda dot: (dot.y, dot.x))):
+            if dot.low is not None and dot.high is not None:
+                axes.vlines(dot.x, dot.low, dot.high, color=COLOURS["faint"], linewidth=1)
+            axes.plot(dot.x, dot.y, "o", color=COLOURS["ink"], markersize=5, zorder=3)
+            place = 1.04, (rank + 0.5) / len(self.dots)
+            axes.annotate(
+                dot.label, (dot.x, dot.y), place, "data", "axes fraction", tie, va="center"
+            )

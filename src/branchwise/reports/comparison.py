@@ -6,14 +6,14 @@ from statistics import fmean
 
 from branchwise.errors import InputError
 from branchwise.files import Row
-from branchwise.reports.results import MEASURES, by_question, difference
+from branchwise.reports.metrics import MEASURES, by_question, difference
 from branchwise.reports.tables import markdown
-from branchwise.tasks.tables import read_table
+from branchwise.tasks.records import read_table
 
 
 def read_results(path: Path) -> list[Row]:
     rows = []
-    for place, cells in read_table(path, ["question", "correct"]):
+    for place, cells, _ in read_table(path, ["question", "correct"]):
         match cells:
             case {"question": str(), "tokens": {"sampled": int()}} if isinstance(
                 cells.get("reward", cells.get("correct")), int | float

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from statistics import fmean, pvariance
 
 from branchwise.files import Row
-from branchwise.reports.statistics import auroc
+from branchwise.reports.statistics import auroc, aurocs_within, mean_interval, within_auroc
 
 CALIBRATION_BINS = 10
+LEAST_FOR_AN_INTERVAL = 5  # problems; a bootstrap of fewer would be far too narrow
 LAST_STEP = 10  # later steps are counted with this one
 DIFFICULTIES = ("easy", "medium", "hard", "very hard")  # by quarters of the share of wrong rollouts
 
@@ -25,11 +26,28 @@ def diagnose(scored: Sequence[Row], scrambled: Sequence[Row], excluded: str | No
         "format_version": 1,
         "rollouts": len(scored),
         "final_auroc": auroc(final[1], final[0]),
+        "within_auroc": ranking_quality(scored),
+        "within_auroc_interval": _ranking_interval(scored),
         "brier": {str(step): _brier(pairs) for step, pairs in sorted(by_step.items())},
         "calibration": [point for step in sorted(by_step) for point in _bins(step, by_step[step])],
         "variance_by_difficulty": _variance_by_difficulty(scored),
         "uncertainty": _uncertainty(scored, scrambled, excluded) if scrambled else None,
     }
+
+
+def ranking_quality(scored: Sequence[Row]) -> float | None:
+    """The within-problem AUROC of the rollouts' last scores."""
+    return within_auroc(*_last_scores(scored))
+
+
+def _ranking_interval(scored: Sequence[Row]) -> tuple[float, float]:
+    each = aurocs_within(*_last_scores(scored))
+    return mean_interval(each)[1:] if len(each) >= LEAST_FOR_AN_INTERVAL else (0.0, 1.0)
+
+
+def _last_scores(scored: Sequence[Row]) -> tuple[list[float], list[float], list[str]]:
+    last = [row["scores"][-1] for row in scored]
+    return last, [row["label"] for row in scored], [row["question"] for row in scored]
 
 
 def _brier(pairs: list[tuple[float, float]]) -> float:

@@ -1,7 +1,8 @@
 """95% intervals for accuracies and for paired differences."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -31,6 +32,12 @@ def mean_interval(figures: np.ndarray) -> tuple[float, float, float]:
     return float(figures.mean()), float(low), float(high)
 
 
+def normal_interval(figures: np.ndarray) -> tuple[float, float, float]:
+    """As `mean_interval`, where there are too many means to bootstrap each."""
+    mean, margin = figures.mean(), Z * figures.std() / math.sqrt(max(len(figures) - 1, 1))
+    return float(mean), float(mean - margin), float(mean + margin)
+
+
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
     """The chance that a positive outranks a negative; None without both."""
     if not (len(positives) and len(negatives)):
@@ -40,3 +47,24 @@ def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | Non
         ordered, positives, "right"
     )
     return float(below.mean() / (2 * len(ordered)))
+
+
+def within_auroc(
+    scores: Sequence[float], labels: Sequence[float], problems: Sequence[Hashable]
+) -> float | None:
+    """The mean AUROC of the problems that have both right and wrong solutions.
+
+    The pooled AUROC also rewards knowing which problems are hard, which changes no answer.
+    Rewards count as right in the upper half of their range.
+    """
+    each = aurocs_within(scores, labels, problems)
+    return float(each.mean()) if len(each) else None
+
+
+def aurocs_within(
+    scores: Sequence[float], labels: Sequence[float], problems: Sequence[Hashable]
+) -> np.ndarray:
+    sides: dict[Hashable, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for score, label, problem in zip(scores, labels, problems, strict=True):
+        sides[problem][round(label)].append(score)
+    return np.array([auroc(right, wrong) for wrong, right in sides.values() if right and wrong])

@@ -5,13 +5,16 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 
+from branchwise.errors import printable
 from branchwise.files import Row
+from branchwise.reports.conclusions import Scale, interval_of, verdict
 from branchwise.reports.diagnostics import DIFFICULTIES
-from branchwise.reports.results import FAILURES, score
+from branchwise.reports.metrics import FAILURES, score
 
 Table = list[list[str]]
 Named = Mapping[str, Row]
-WRONG_SHOWN = 50
+TOKENS = "tokens per problem"
+EVERY_N_SHOWN = 8
 
 
 def results(metrics: Named) -> Table:
@@ -19,7 +22,7 @@ def results(metrics: Named) -> Table:
     digits = 2 if rewarded else 1
     header = ["run", "split", "reward" if rewarded else "accuracy %", "95% interval"]
     more = ["forward passes"] if rewarded else ["coverage %", "precision %"]
-    rows = [[*header, "paired difference", *more, "tokens", "seconds"]]
+    rows = [[*header, "paired difference", *more, TOKENS, "seconds per problem"]]
     for name, run in metrics.items():
         own, low, high = (f"{score(run, end):.{digits}f}" for end in ("", "_low", "_high"))
         paired = ""
@@ -30,8 +33,54 @@ def results(metrics: Named) -> Table:
             more = [f"{run['policy_forward'] + run['verifier_forward']:.0f}"]
         else:
             more = [_percent(run["coverage"]), _percent(run["precision"])]
-        cost = f"{run['tokens']:.0f}", f"{run['seconds']:.1f}"
+        cost = f"{run['tokens']:.0f}", f"{run['seconds'] / run['problems']:.3g}"
         rows.append([name, run["split"], own, f"{low} to {high}", paired, *more, *cost])
+    return rows
+
+
+def curves(points: Sequence[Row]) -> Table:
+    """A line for each n: all of a small pool's, and else the powers of two and the last."""
+    rules = [*dict.fromkeys(point["rule"] for point in points)]
+    at, most = {(p["rule"], p["n"]): p for p in points}, max(point["n"] for point in points)
+    gain, tokens = "weighted" in rules, "tokens" in points[0]
+    rows = [["n", *[TOKENS] * tokens, *(f"{rule} %" for rule in rules)]]
+    rows[0] += ["weighted less majority"] * gain
+    for n in range(1, most + 1):
+        if most <= EVERY_N_SHOWN or n == most or n.bit_count() == 1:
+            cells = [_with_interval(at[rule, n], "accuracy", "") for rule in rules]
+            cells += [_with_interval(at["weighted", n], "gain", "+")] if gain else []
+            rows.append([str(n), *([f"{at['pass', n]['tokens']:.0f}"] if tokens else []), *cells])
+    return rows
+
+
+def _with_interval(point: Row, key: str, sign: str) -> str:
+    figures = (f"{100 * point[key + end]:{sign}.1f}" for end in ("", "_low", "_high"))
+    return "{} ({} to {})".format(*figures)
+
+
+def adaptive(points: Sequence[Row]) -> Table:
+    rows = [["rule", "most samples", "accuracy %", TOKENS]]
+    for point in points:
+        tokens = f"{point['tokens']:.0f}" if "tokens" in point else ""
+        rows.append([point["rule"], str(point["n"]), _with_interval(point, "accuracy", ""), tokens])
+    return rows
+
+
+def abstaining(metrics: Named) -> Table:
+    rows = [["run", "calibration error", "least confidence", "answered %", "right of those %"]]
+    for name, run in metrics.items():
+        for one in {one["share"]: one for one in run.get("answered", ())}.values():
+            figures = f"{run['calibration_error']:.3f}", f"{one['least']:.2f}"
+            rows.append([name, *figures, _percent(one["share"]), _percent(one["accuracy"])])
+    return rows
+
+
+def choices(metrics: Named) -> Table:
+    rows = [["run", "candidate", "on validation", TOKENS, "chosen"]]
+    for name, run in metrics.items():
+        for rival, found in run.get("choices", {}).items():
+            figures = _figure(found["score"]), f"{found['tokens']:.0f}"
+            rows.append([name, rival, *figures, "yes" if rival == run["chosen"] else ""])
     return rows
 
 
@@ -62,22 +111,35 @@ def _shares(metrics: Named, field: str, keys: Sequence[str], header: Sequence[st
 
 def improvement(metrics: Named, work: Named) -> Table:
     """`work` has, by round or baseline, the tokens `sampled` and the `seconds` up to its end."""
-    runs = ("greedy", "search", "validation", "old-policy", "old-verifiers")
-    rows = [["models", "greedy", "search", "search on validation", "with the old policy"]]
-    rows[0] += ["with the old verifiers", "tokens sampled", "training seconds"]
+    rows = [["models", "greedy", "change in greedy", "search", "change in search"]]
+    rows[0] += ["search on validation", "with the old policy", "with the old verifiers"]
+    rows[0] += ["training tokens in all", "training seconds in all"]
     for name, cost in work.items():
-        found = (metrics.get(cost.get(run, f"{name}/{run}")) for run in runs)
-        scores = ["" if run is None else f"{score(run):.{1 + ('reward' in run)}f}" for run in found]
-        rows.append([name, *scores, str(cost["sampled"]), f"{cost['seconds']:.0f}"])
+        cells = []
+        for kind in ("greedy", "search", "validation", "old-policy", "old-verifiers"):
+            run = metrics.get(cost.get(kind, f"{name}/{kind}"), {})
+            decimals = 2 if "reward" in run else 1
+            cells.append(f"{score(run):.{decimals}f}" if run else "")
+            if kind in ("greedy", "search"):
+                is_first = kind in cost  # the first models name their own runs
+                cells.append("" if is_first or "versus" not in run else _change(run["versus"]))
+        rows.append([name, *cells, f"{cost['sampled']:,}", f"{cost['seconds']:.0f}"])
     return rows
 
 
+def _change(versus: Row) -> str:
+    gain = interval_of(versus)
+    return f"{Scale('reward' in versus).change(gain)}, {verdict(gain)}"
+
+
 def verifiers(diagnostics: Named) -> Table:
-    rows = [["verifier", "final AUROC", "Brier score by step", "score variance by difficulty"]]
+    rows = [["verifier", "within-problem AUROC", "final AUROC", "Brier score by step"]]
+    rows[0].append("score variance by difficulty")
     for name, found in diagnostics.items():
         brier = ", ".join(map(_figure, found["brier"].values()))
         variances = ", ".join(f"{k} {v:.4f}" for k, v in found["variance_by_difficulty"].items())
-        rows.append([name, _figure(found["final_auroc"]), brier, variances])
+        aurocs = found.get("within_auroc"), found["final_auroc"]
+        rows.append([name, *map(_figure, aurocs), brier, variances])
     return rows
 
 
@@ -90,7 +152,7 @@ def uncertainty(diagnostics: Named) -> Table:
 
 
 def embedders(diagnostics: Named) -> Table:
-    return [["embedder", "pairs", "correlation before", "after"]] + [
+    return [["embedder", "pairs", "correlation before", "correlation after"]] + [
         [name, str(found["held_out_pairs"]), *map(_figure, found["correlation"].values())]
         for name, found in diagnostics.items()
     ]
@@ -112,10 +174,8 @@ def redundancy(metrics: Named) -> Table:
 
 
 def wrong_answers(rows: Sequence[Row]) -> Table:
-    wrong = {row["question"]: row for row in rows if row["correct"] is False}
-    return [["id", "question", "answer", "failure"]] + [
-        [row["id"], row["question"], row["answer"] or "", row.get("failure") or ""]
-        for row in [*wrong.values()][:WRONG_SHOWN]
+    return [["id", "question", "answer given", "failure"]] + [
+        [row["id"], row["question"], row["answer"] or "", row.get("failure") or ""] for row in rows
     ]
 
 
@@ -136,9 +196,13 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f"{100 * share:.1f}"
 
 
+def _one_line(cell: str) -> str:
+    return printable(" ".join(cell.split()))
+
+
 def markdown(table: Table) -> str:
     """It also reads well as plain text. No cell can end its row, or open a tag or a link."""
-    rows = [[re.sub(r"([|<\[\\`])", r"\\\1", " ".join(c.split())) for c in row] for row in table]
+    rows = [[re.sub(r"([|<\[\\`])", r"\\\1", _one_line(c)) for c in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
@@ -148,5 +212,7 @@ def as_csv(table: Table) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
     formula = re.compile(r"(?![-+]?[\d.]+$)\s*[-+=@]")
     text = io.StringIO()
-    csv.writer(text).writerows(["'" * bool(formula.match(c)) + c for c in row] for row in table)
+    csv.writer(text).writerows(
+        ["'" * bool(formula.match(c)) + printable(c) for c in row] for row in table
+    )
     return text.getvalue()

@@ -1,16 +1,17 @@
 """Saved search trees, as a page to walk through."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from branchwise.errors import InputError
-from branchwise.files import check_version
+from branchwise.files import Row, check_version, read_jsonl
 from branchwise.reports.pages import write_page
-from branchwise.search.saving import FORMAT_VERSION
+from branchwise.reports.runs import RESULTS, TREES
+from branchwise.search.export import FORMAT_VERSION
 
 MAX_TREE_BYTES = 64 << 20
 
@@ -55,14 +56,48 @@ class _Tree(BaseModel):
 def write_viewer(source: Path, page: Path, limit: int, only_wrong: bool) -> int:
     """Returns how many trees the page holds."""
     wanted = (tree for tree in _read(source) if tree.correct is False or not only_wrong)
-    trees = [
-        tree.model_dump(exclude={"nodes"}) | {"nodes": [[*vars(n).values()] for n in tree.nodes]}
-        for tree in itertools.islice(wanted, limit)
-    ]
-    if not trees:
+    if not (trees := [*map(_compact, itertools.islice(wanted, limit))]):
         raise InputError(f"{source} holds no tree{' with a wrong answer' * only_wrong}")
-    write_page(page, "viewer.html", title=source.name, trees=trees, fields=[*_Node.model_fields])
+    _write(page, source.name, trees)
     return len(trees)
+
+
+def write_trees_of(run: Path, rows: Sequence[Row], page: Path) -> None:
+    """The trees of some of a run's rows: those that it saved, or else ones of their candidates."""
+    wanted = {(row["id"], row["seed"]) for row in rows}
+    if (run / TREES).is_file():
+        trees = (tree for tree in _read(run / TREES) if (tree.id, tree.seed) in wanted)
+    else:
+        whole = read_jsonl(run / RESULTS)
+        trees = (_of_candidates(row) for row in whole if (row["id"], row["seed"]) in wanted)
+    _write(page, f"Wrong answers of {run.name}", [*map(_compact, trees)])
+
+
+def _of_candidates(row: Row) -> _Tree:
+    """Each candidate as a path of its lines, with its score on the last."""
+    blank: Row = dict.fromkeys(["value", "deviation", "q", "merged_into"])
+    blank |= {"prior": 1, "visits": 0, "finished": False, "pruned": False, "rollout": True}
+    nodes, ends, chosen = (
+        [blank | {"parent": None, "text": row["question"], "rollout": False}],
+        [],
+        None,
+    )
+    for candidate in row["candidates"]:
+        for number, line in enumerate(candidate["solution"].splitlines(keepends=True) or [""]):
+            nodes.append(blank | {"parent": len(nodes) - 1 if number else 0, "text": line})
+        nodes[-1] |= {"value": candidate["score"], "finished": candidate["answer"] is not None}
+        ends.append(len(nodes) - 1)
+        chosen = chosen or (ends[-1] if candidate["solution"] == row["solution"] else None)
+    about = {key: row[key] for key in ("id", "correct", "seed")} | {"method": "candidates"}
+    return _Tree(format_version=FORMAT_VERSION, nodes=nodes, solutions=ends, chosen=chosen, **about)
+
+
+def _compact(tree: _Tree) -> Row:
+    return tree.model_dump(exclude={"nodes"}) | {"nodes": [[*vars(n).values()] for n in tree.nodes]}
+
+
+def _write(page: Path, title: str, trees: Sequence[Row]) -> None:
+    write_page(page, "viewer.html", title=title, trees=trees, fields=[*_Node.model_fields])
 
 
 def _read(source: Path) -> Iterator[_Tree]:

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from branchwise.errors import InputError
+from branchwise.plugins import resolve
 from branchwise.search.node import Node
 from branchwise.search.selection import spreads, top1_probabilities
 from branchwise.search.tree import Tree
+from branchwise.search.voting import vote_weights, winner
 
 
 def aggregate(
@@ -19,28 +22,30 @@ def aggregate(
     voters = {i: a for i, a in enumerate(answers) if a is not None and solutions[i].finished}
     if not voters:
         return None
-    rule = tree.settings.aggregate or ("weighted" if tree.has_verifier else "majority")
+    rule = tree.aggregation
     by_score = sorted(voters, key=lambda i: -solutions[i].value)
     if rule == "best":
         return by_score[0]
 
-    # Each party is keyed by its best-scored member, so a tie goes to the higher score.
-    votes: dict[int, float] = {}
-    weights = _weights(tree, rule, [solutions[i] for i in by_score])
-    for voter, weight in zip(by_score, weights, strict=True):
-        party = next((i for i in votes if equivalent(voters[i], voters[voter])), voter)
-        votes[party] = votes.get(party, 0.0) + weight
-    return max(votes, key=votes.__getitem__)
+    # In this order, a tie goes to the higher score.
+    ranked, ballots = [solutions[i] for i in by_score], [voters[i] for i in by_score]
+    weights = _users_weights(rule, ranked, ballots) if ":" in rule else _weights(tree, rule, ranked)
+    return by_score[winner(ballots, weights, equivalent)]
 
 
-def _weights(tree: Tree, rule: str, solutions: list[Node]) -> list[float]:
+def _users_weights(name: str, solutions: list[Node], answers: list[str]) -> np.ndarray:
+    weights = np.asarray(resolve("aggregation", name, {})(solutions, answers), dtype=float)
+    if weights.shape != (len(solutions),) or not np.isfinite(weights).all():
+        raise InputError(f"aggregate={name} has to give one finite weight for each solution")
+    return weights
+
+
+def _weights(tree: Tree, rule: str, solutions: list[Node]) -> np.ndarray:
     if rule == "majority":
-        return [1.0] * len(solutions)
+        return np.ones(len(solutions))
     if rule == "top1":
-        return list(top1_probabilities(solutions, tree.rng))
+        return top1_probabilities(solutions, tree.rng)
     values = np.array([solution.value for solution in solutions])
     if rule == "lcb":
         values -= tree.settings.confidence * np.linalg.norm(spreads(solutions), axis=1)
-    if tree.settings.normalise == "minmax":
-        return list((values - values.min()) / np.ptp(values) if np.ptp(values) else 1 + 0 * values)
-    return [tree.probability(value) for value in values]
+    return vote_weights(values, tree.settings, (tree.worst, tree.best))

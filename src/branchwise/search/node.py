@@ -12,6 +12,7 @@ class Step(NamedTuple):
     logprob: float = 0.0  # the sum over the tokens, at temperature 1
     closed: bool = True  # False if it stopped short of a separator, and so continues below
     finished: bool = False  # True if it ends the solution
+    turns: tuple[tuple[str, str], ...] = ()  # of a prompt: its roles and texts, for a chat endpoint
 
 
 class Value(NamedTuple):

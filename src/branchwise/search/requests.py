@@ -1,6 +1,6 @@
 """What a search can ask of the engine. Each request says what is sent back."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from branchwise.search.node import Node
@@ -58,6 +58,29 @@ class Likelihood(NamedTuple):
     pairs: Sequence[tuple[Sequence[int], Sequence[int]]]
 
 
-Request = Sample | TopTokens | Score | Embed | Likelihood
+class Prefill(NamedTuple):
+    """Cache the start of a prompt before it is needed. Nothing is sent back."""
+
+    tokens: Sequence[int]
+    for_verifiers: bool
+
+
+class Pause(NamedTuple):
+    """Let other searches go on. Nothing is sent back."""
+
+
+Request = Sample | TopTokens | Score | Embed | Likelihood | Prefill | Pause
 T = TypeVar("T")
 Search = Generator[Request, Any, T]
+
+
+def relayed(search: Search[T], relay: Callable[[Request], Search[Any]]) -> Search[T]:
+    """The search, with each request left to `relay`, which may ask the engine in its own way."""
+    reply = None
+    while True:
+        try:
+            request = search.send(reply)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        reply = yield from relay(request)

@@ -10,6 +10,7 @@ from branchwise.search.settings import SearchSettings
 
 # Draws come in small stacks: one large product would wake BLAS threads that compete with torch's.
 TOP1_DRAWS = (32, 16)
+DRAWS_AT_ONCE = 1 << 24  # bounds the memory of Thompson sampling in a wide beam
 
 
 def spreads(nodes: Sequence[Node]) -> np.ndarray:
@@ -68,8 +69,11 @@ class Top1Probability(ByValue):
         return [worth[node] for node in nodes]
 
     def __call__(self, nodes: Sequence[Node], k: int) -> list[Node]:
-        chance = dict(zip(nodes, top1_probabilities(nodes, self.rng), strict=True)) if nodes else {}
-        return sorted(nodes, key=lambda node: (-chance[node], -node.value))[:k]
+        if not nodes:
+            return []
+        chances = top1_probabilities(nodes, self.rng)
+        order = np.lexsort((-np.array([node.value for node in nodes]), -chances))
+        return [nodes[index] for index in order[:k]]
 
 
 class GroupThompsonSampling(ByValue):
@@ -81,11 +85,16 @@ class GroupThompsonSampling(ByValue):
         return list(posterior_draws(nodes, self.rng).tolist())
 
     def __call__(self, nodes: Sequence[Node], k: int) -> list[Node]:
-        if not nodes:
+        if not nodes or k < 1:
             return []
         k, tries = min(k, len(nodes)), self.settings.thompson_tries
         left, selected = dict(enumerate(nodes)), []
-        for winners in posterior_draws(nodes, self.rng, k, tries).argmax(axis=-1).tolist():
+        at_once = max(1, DRAWS_AT_ONCE // (tries * len(nodes)))
+        stacks = (
+            posterior_draws(nodes, self.rng, min(at_once, k - done), tries).argmax(axis=-1)
+            for done in range(0, k, at_once)
+        )
+        for winners in np.concatenate([*stacks]).tolist():
             pick = next((winner for winner in winners if winner in left), None)
             if pick is None:
                 pick = list(left)[self.rng.integers(len(left))]
@@ -108,8 +117,8 @@ class Frontier:
         self._select = select
         self._heap: list[tuple[float, int, Node]] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._heap)
+    def __len__(self) -> int:
+        return len(self._heap)
 
     def add(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -4,23 +4,50 @@
 budget, so an algorithm does not have to.
 """
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from branchwise.search import keys
+from branchwise.search.declaration import declared
 from branchwise.search.merging import merge
 from branchwise.search.node import Node, Step
-from branchwise.search.requests import GREEDY, Draw, Sample, Sampling, Score, Search, TopTokens
+from branchwise.search.requests import (
+    GREEDY,
+    Draw,
+    Pause,
+    Sample,
+    Sampling,
+    Score,
+    Search,
+    TopTokens,
+)
 from branchwise.search.selection import SELECTIONS
 from branchwise.search.settings import SearchSettings
+from branchwise.search.stopping import is_settled
+
+NODES_BETWEEN_PAUSES = 256
+# A search ends after so many steps down the tree that lead to no new node.
+IDLE_STEPS, IDLE_STEPS_IF_COMPLETE = 100_000, 20_000
 
 
 class OutOfBudget(Exception):
-    """Ends an algorithm that asks for tokens when none are left."""
+    """Ends an algorithm that asks for tokens when none are left, or none are needed."""
+
+
+class Retracing(OutOfBudget):
+    """Ends an algorithm that has long gone over the same nodes."""
+
+
+class Answers(NamedTuple):
+    """How finished paths vote. It has no access to the gold answer."""
+
+    of: Callable[[Node], str | None]
+    equivalent: Callable[[str, str], bool]
 
 
 class Tree:
@@ -31,6 +58,7 @@ class Tree:
         settings: SearchSettings,
         score_range: tuple[float, float] | None = None,
         room: int | None = None,
+        answers: Answers | None = None,
     ) -> None:
         """`score_range` is None without a verifier; `room` is the context left after the prompt."""
         self.settings = settings
@@ -40,15 +68,29 @@ class Tree:
         self.select = SELECTIONS[settings.select](settings, self.rng)
         self.nodes: list[Node] = []
         self.expansions: list[Node] = []
+        self.open: dict[Node, None] = {}  # an ordered set: those that have yet to be expanded
         self.redundancy: list[float] = []  # an expansion: steps sampled a state kept
         self.sampled = 0  # every token drawn, as Fetch counts
         self.unique = 0  # without repeats of the same step, as TS-LLM counts
+        self.replayed = 0  # of the sampled ones, those that a stored pool supplied
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
         self.sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
         self._states: dict[tuple[int, tuple[int, ...]], int] = {}
         self._roots = 0
+        self._answers = answers
+        self._stated: dict[Node, str | None] = {}  # of the finished nodes, in order
+        self._looked_at = 0  # nodes that `settled` has been through
+        self._settled = False
+        self._idle_steps = 0
+        self._handled = 0  # nodes, since the last pause
         self.root = self.new_root()
+
+    @functools.cached_property
+    def options(self) -> Any:
+        """Of the method, as an instance of the class that it declares."""
+        kind = declared(self.settings.method).options
+        return kind and kind.model_validate(self.settings.options)
 
     def new_root(self) -> Node:
         """The root of a further tree, with draws of its own and the same budget."""
@@ -56,6 +98,7 @@ class Tree:
             Node(self._prompt, keys.branch(self._key, self._roots), index=len(self.nodes))
         )
         self._roots += 1
+        self.open[self.nodes[-1]] = None
         return self.nodes[-1]
 
     def expand(
@@ -89,7 +132,10 @@ class Tree:
             children = [child for child in children if child.viable]
             node.children += children
             node.expandable = bool(node.children)
+            self.open.pop(node, None)
+            self.open |= {child: None for child in children if child.expandable}
             viable += children
+            yield from self.give_way(len(children))
         return viable
 
     def roll_out(self, nodes: Sequence[Node], greedy: bool = False) -> Search[list[Node]]:
@@ -103,6 +149,7 @@ class Tree:
                 leaf = self._add(leaf, step, keys.branch(draw.key, -1 - number))
                 leaf.rollout = True
             leaves.append(leaf)
+            yield from self.give_way(len(steps))
         yield from self.score([leaf for leaf in leaves if leaf.finished])
         return leaves
 
@@ -125,6 +172,24 @@ class Tree:
                 scores = [step.score.mean for step in node.path()[1:] or [node] if step.score]
                 node.value = self._over_path(rule)(scores)
 
+    def give_way(self, nodes: int) -> Search[None]:
+        """Say that so many nodes were handled. Now and then, other searches get a turn."""
+        self._handled += nodes
+        if self._handled >= NODES_BETWEEN_PAUSES:
+            self._handled = 0
+            yield Pause()
+
+    def walked(self, path: Sequence[Node]) -> Search[None]:
+        """Say that a descent took this path. It ends a search that only retraces its steps."""
+        self._idle_steps += len(path)
+        if self._idle_steps > (IDLE_STEPS if self.open else IDLE_STEPS_IF_COMPLETE):
+            raise Retracing
+        yield from self.give_way(sum(1 + len(node.children) for node in path))
+
+    def affordable(self, draws: float) -> int:
+        """So many draws, or fewer if the budget is sure to end among them."""
+        return int(min(draws, max(self.tokens_left, 1)))
+
     def graft(self, steps: Sequence[Step]) -> list[Node]:
         """Nodes for a path from the root that was sampled elsewhere."""
         path = [self.root]
@@ -142,10 +207,41 @@ class Tree:
             node = stack.pop()
             if not node.pruned:
                 node.pruned = True
+                self.open.pop(node, None)
                 stack += node.children + node.merged
 
     def probability(self, value: float) -> float:
         return min(max((value - self.worst) / (self.best - self.worst), 0.0), 1.0)
+
+    @property
+    def aggregation(self) -> str:
+        return self.settings.aggregate or ("weighted" if self.has_verifier else "majority")
+
+    def settled(self) -> bool:
+        """Whether the rule of `early_stop` holds for the solutions that have been finished."""
+        if self.settings.early_stop == "none" or not self._answers or self._settled:
+            return self._settled
+        if self._count_new_votes():
+            self._settled = is_settled(*self.votes(), self.settings)
+        return self._settled
+
+    def votes(self) -> tuple[list[str | None], list[float], Callable[[str, str], bool]]:
+        """The answers of the ended paths, their weights, and what counts as one answer."""
+        assert self._answers
+        self._count_new_votes()
+        by_count = self.aggregation == "majority" or not self.has_verifier
+        weights = [1.0 if by_count else self.probability(node.value) for node in self._stated]
+        return [*self._stated.values()], weights, self._answers.equivalent
+
+    def _count_new_votes(self) -> int:
+        assert self._answers
+        new, self._looked_at = self.nodes[self._looked_at :], len(self.nodes)
+        continued = {node.parent for node in new}
+        ended = [
+            n for n in new if n.finished or (n.rollout and not n.viable and n not in continued)
+        ]
+        self._stated |= {node: self._answers.of(node) if node.finished else None for node in ended}
+        return len(ended)
 
     @property
     def tokens_left(self) -> float:
@@ -172,20 +268,23 @@ class Tree:
         size = self.settings.node
         max_tokens = size if isinstance(size, int) else self.settings.step_tokens
         broods: list[list[Node]] = [[] for _ in nodes]
-        draws, homes = [], []
+        draws: list[Draw] = []
+        homes = []
         for node, width, brood in zip(nodes, widths, broods, strict=True):
             members = node.members()  # they take turns, best first
-            for number in range(width):
+            for number in range(self.affordable(len(draws) + width) - len(draws)):
                 sampling = GREEDY if greedy_first and number == 0 else self.sampling
                 draws.append(self._draw(members[number % len(members)], max_tokens, sampling))
                 homes.append(brood)
+                yield from self.give_way(1)
         sampled = yield from self._sample(draws, "step" if size == "step" else "length")
         for draw, brood, (step,) in zip(draws, homes, sampled, strict=False):
             brood.append(self._add(draw.parent, step, draw.key))
+            yield from self.give_way(1)
         return broods
 
     def _top_tokens(self, nodes: Sequence[Node], widths: Sequence[int]) -> Search[list[list[Node]]]:
-        if self.tokens_left <= 0:
+        if self.tokens_left <= 0 or self.settled():
             raise OutOfBudget
         counts, left = [], self.tokens_left
         for width in widths:
@@ -195,6 +294,7 @@ class Tree:
         for node, steps in zip(nodes, (yield TopTokens(nodes, counts)), strict=True):
             self.sampled += len(steps)
             broods.append([self._add(node, s, keys.branch(node.key, s.tokens[0])) for s in steps])
+            yield from self.give_way(len(steps))
         return broods
 
     def _draw(self, parent: Node, max_tokens: int, sampling: Sampling) -> Draw:
@@ -210,7 +310,7 @@ class Tree:
         Draws go out in waves that fit the budget even at full length. So the budget is never
         passed, and the result is that of drawing one after another.
         """
-        if draws and self.tokens_left <= 0:
+        if draws and (self.tokens_left <= 0 or self.settled()):
             raise OutOfBudget
         results: list[list[Step]] = []
         while len(results) < len(draws) and (left := self.tokens_left) > 0:
@@ -225,7 +325,7 @@ class Tree:
         return results
 
     def _add(self, parent: Node, step: Step, key: int) -> Node:
-        size = len(step.tokens)
+        size, self._idle_steps = len(step.tokens), 0
         if (parent.state, step.tokens) not in self._states:
             self._states[parent.state, step.tokens] = len(self._states) + 1
             self.unique += size

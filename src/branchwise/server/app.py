@@ -1,10 +1,9 @@
 """The routes."""
 
 import asyncio
-import json
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -15,9 +14,10 @@ from starlette.exceptions import HTTPException
 from branchwise.errors import InputError, ServerError
 from branchwise.files import Row
 from branchwise.server.guard import Guard, Refusal
-from branchwise.server.replies import Reply
-from branchwise.server.schemas import Chat, Completion, Scoring
-from branchwise.server.service import Answer, Service
+from branchwise.server.replies import CompletionReply, Reply
+from branchwise.server.responses import ResponseReply
+from branchwise.server.schemas import Chat, Completion, Generation, ResponseRequest, Scoring
+from branchwise.server.service import Piece, Running, Service
 
 KEEP_ALIVE_SECONDS = 5.0
 
@@ -30,7 +30,7 @@ def create_app(service: Service, key: str | None) -> FastAPI:
 
     # The interactive pages would load their scripts from another host.
     app = FastAPI(title="branchwise", lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, key=key, most_bytes=service.limits.request_bytes)
+    app.add_middleware(Guard, key=key, limits=service.limits)
 
     async def refuse(_: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
@@ -47,28 +47,30 @@ def create_app(service: Service, key: str | None) -> FastAPI:
     ):
         app.add_exception_handler(kind, refuse)
 
-    async def generate(body: Chat | Completion, request: Request) -> Response:
-        search, reply = service.start(body), Reply(body)
+    async def generate(body: Generation, reply: Reply, request: Request) -> Response:
+        running = await service.start(body)
         # With the body read, the only message still to come is that the client has left.
-        leaving = asyncio.ensure_future(request.receive())
-        leaving.add_done_callback(lambda _: search.cancel())
-        search.add_done_callback(lambda _: leaving.cancel())
+        leaving, answer = asyncio.ensure_future(request.receive()), running.answer
+        leaving.add_done_callback(lambda _: answer.cancel())
+        answer.add_done_callback(lambda _: leaving.cancel())
         if body.stream:
-            return StreamingResponse(_events(reply, search), media_type="text/event-stream")
-        await asyncio.wait([search])
-        return (
-            Response(status_code=499)
-            if search.cancelled()
-            else JSONResponse(reply.whole(search.result()))
-        )
+            return StreamingResponse(_events(reply, running), media_type="text/event-stream")
+        await asyncio.wait([answer])
+        if answer.cancelled():
+            return Response(status_code=499)
+        return JSONResponse(reply.whole(answer.result()))
 
     @app.post("/v1/chat/completions")
     async def chat(body: Chat, request: Request) -> Response:
-        return await generate(body, request)
+        return await generate(body, CompletionReply(body), request)
 
     @app.post("/v1/completions")
     async def complete(body: Completion, request: Request) -> Response:
-        return await generate(body, request)
+        return await generate(body, CompletionReply(body), request)
+
+    @app.post("/v1/responses")
+    async def respond(body: ResponseRequest, request: Request) -> Response:
+        return await generate(body, ResponseReply(body), request)
 
     @app.post("/v1/score")
     async def score(body: Scoring) -> Row:
@@ -76,13 +78,18 @@ def create_app(service: Service, key: str | None) -> FastAPI:
 
     @app.get("/v1/models")
     async def models() -> Row:
-        model = {"id": service.name, "object": "model", "created": 0, "owned_by": "branchwise"}
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": [await model(name) for name in service.catalogue.solvers]}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> Row:
+        method = service.catalogue.named(name).settings.method
+        about = {"object": "model", "created": 0, "owned_by": "branchwise"}
+        return {"id": name, "method": method} | about
 
     @app.get("/health")
     async def health() -> Row:
-        if not service.worker.alive:
-            raise Refusal(503, "the engine has stopped")
+        if fault := service.worker.fault():
+            raise Refusal(503, fault)
         return {"status": "ok"}
 
     @app.get("/metrics")
@@ -92,24 +99,33 @@ def create_app(service: Service, key: str | None) -> FastAPI:
     return app
 
 
-async def _events(reply: Reply, search: asyncio.Task[Answer]) -> AsyncIterator[str]:
-    """A search may drop any path until it ends, so only then is there text to send."""
-
-    def event(data: Any) -> str:
-        return f"data: {json.dumps(data)}\n\n"
-
+async def _events(reply: Reply, running: Running) -> AsyncIterator[str]:
+    sent: Counter[int] = Counter()  # characters a choice
     try:
-        yield event(reply.opening())
-        while (await asyncio.wait([search], timeout=KEEP_ALIVE_SECONDS))[1]:
-            yield ": searching\n\n"
-        if search.cancelled():
+        yield reply.opening()
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    piece = await running.pieces.get()
+            except TimeoutError:
+                yield ": searching\n\n"
+                continue
+            if piece is None:
+                break
+            sent[piece.choice] += len(piece.text)
+            yield reply.piece(piece)
+        if running.answer.cancelled():
             return
-        if error := search.exception():
-            yield f"data: {_as_refusal(error).body()}\n\n"
-        else:
-            yield "".join(map(event, reply.chunks(search.result()))) + "data: [DONE]\n\n"
+        if error := running.answer.exception():
+            yield reply.failure(_as_refusal(error))
+            return
+        answer = running.answer.result()
+        for number, choice in enumerate(answer.choices):
+            if rest := choice.text[sent[number] :]:
+                yield reply.piece(Piece(number, rest))
+        yield reply.closing(answer)
     finally:
-        search.cancel()
+        running.answer.cancel()
 
 
 def _as_refusal(error: BaseException) -> Refusal:

@@ -1,5 +1,6 @@
 """What is refused before a route sees it, and OpenAI's shape for errors."""
 
+import asyncio
 import hmac
 import json
 from urllib.parse import urlsplit
@@ -8,8 +9,11 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from branchwise.server.limits import Limits
+
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 OPEN_PATHS = ("/health",)
+SECONDS_FOR_A_BODY = 30.0
 
 
 class Refusal(Exception):
@@ -28,20 +32,29 @@ class Refusal(Exception):
         return json.dumps({"error": error})
 
     def response(self) -> Response:
-        headers = {"Retry-After": "1"} if self.status == 429 else None
-        return Response(self.body(), self.status, headers, "application/json")
+        headers = {
+            408: {"Connection": "close"},
+            429: {"Retry-After": "1"},
+            504: {"X-Should-Retry": "false"},  # or OpenAI's client would ask twice more
+        }
+        return Response(self.body(), self.status, headers.get(self.status), "application/json")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, key: str | None, most_bytes: int) -> None:
-        self._app, self._key, self._most_bytes = app, key, most_bytes
+    def __init__(self, app: ASGIApp, key: str | None, limits: Limits) -> None:
+        self._app, self._key, self._most_bytes = app, key, limits.request_bytes
+        self._seconds = min(SECONDS_FOR_A_BODY, limits.seconds)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in OPEN_PATHS:
             return await self._app(scope, receive, send)
         try:
             self._admit(Headers(scope=scope))
-            unread = [await self._whole_body(receive)]
+            async with asyncio.timeout(self._seconds):
+                unread = [await self._whole_body(receive)]
+        except TimeoutError:
+            late = Refusal(408, f"the body did not arrive within {self._seconds:g} seconds")
+            return await late.response()(scope, receive, send)
         except Refusal as refusal:
             return await refusal.response()(scope, receive, send)
 

@@ -1,66 +1,95 @@
 """An answer in the shapes of OpenAI's completions, whole or streamed."""
 
+import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections import defaultdict
+from typing import Protocol
 
 from branchwise.files import Row
+from branchwise.server.guard import Refusal
 from branchwise.server.schemas import Chat, Completion
-from branchwise.server.service import Answer
+from branchwise.server.service import Answer, Choice, Piece
+from branchwise.server.texts import Parted
+from branchwise.tasks.thinking import split_thinking
 
 
-class Reply:
+class Reply(Protocol):
+    """All but `whole` give server-sent events."""
+
+    def whole(self, answer: Answer) -> Row: ...
+
+    def opening(self) -> str: ...
+
+    def piece(self, piece: Piece) -> str: ...
+
+    def closing(self, answer: Answer) -> str: ...
+
+    def failure(self, refusal: Refusal) -> str: ...
+
+
+class CompletionReply:
     def __init__(self, request: Chat | Completion) -> None:
         self._request, self._chat = request, isinstance(request, Chat)
+        self._parted: dict[int, Parted] = defaultdict(Parted)
         self._head = {
             "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "object": "chat.completion" if self._chat else "text_completion",
             "created": int(time.time()),
             "model": request.model,
         }
 
     def whole(self, answer: Answer) -> Row:
-        text, reason = self._text(answer)
-        content = (
-            {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
-        )
-        kind = "chat.completion" if self._chat else "text_completion"
-        return self._body(kind, content, reason) | _found(answer) | _usage(answer)
+        choices = []
+        for index, choice in enumerate(answer.choices):
+            thinking, reply, _ = split_thinking(choice.text)
+            message = {"role": "assistant", "content": reply} | _reasoning(thinking)
+            content = {"message": message} if self._chat else {"text": choice.text}
+            choices.append({"index": index, "logprobs": None} | content | _ending(choice))
+        return self._head | {"choices": choices, "search": choices[0]["search"]} | _usage(answer)
 
-    def opening(self) -> Row:
-        return self._chunk("", None, role="assistant")
+    def opening(self) -> str:
+        count = self._request.n * len(self._request.prompts())
+        return "".join(self._chunk([self._delta(n, "", role="assistant")]) for n in range(count))
 
-    def chunks(self, answer: Answer) -> Iterator[Row]:
-        text, reason = self._text(answer)
-        yield from (self._chunk(line, None) for line in text.splitlines(keepends=True))
-        yield self._chunk("", reason) | _found(answer)
-        if self._request.stream_options and self._request.stream_options.include_usage:
-            yield self._chunk("", None) | {"choices": []} | _usage(answer)
+    def piece(self, piece: Piece) -> str:
+        return self._chunk([self._news(*piece)])
 
-    def _text(self, answer: Answer) -> tuple[str, str]:
-        result, stop = answer.result, self._request.stop
-        # A solution that states no answer is still the model's reply.
-        text = result.solution or next((one.solution for one in result.candidates), "")
-        for mark in [stop] if isinstance(stop, str) else stop or ():
-            text = text.partition(mark)[0]
-        return text, "stop" if result.status in ("ok", "no_answer") else "length"
+    def closing(self, answer: Answer) -> str:
+        chunks = [
+            self._chunk([self._news(index, "", True) | _ending(choice)], search=choice.search)
+            for index, choice in enumerate(answer.choices)
+        ]
+        if self._request.stream_options.include_usage:
+            chunks.append(self._chunk([], **_usage(answer)))
+        return "".join(chunks) + "data: [DONE]\n\n"
 
-    def _chunk(self, text: str, reason: str | None, **delta: str) -> Row:
-        if self._chat:
-            return self._body("chat.completion.chunk", {"delta": delta | {"content": text}}, reason)
-        return self._body("text_completion", {"text": text}, reason)
+    def failure(self, refusal: Refusal) -> str:
+        return f"data: {refusal.body()}\n\n"
 
-    def _body(self, kind: str, content: Row, reason: str | None) -> Row:
-        choice = {"index": 0, "logprobs": None, "finish_reason": reason} | content
-        return self._head | {"object": kind, "choices": [choice]}
+    def _news(self, index: int, text: str, is_last: bool = False) -> Row:
+        thinking, reply = self._parted[index].more(text, is_last) if self._chat else ("", text)
+        return self._delta(index, reply, **_reasoning(thinking))
+
+    def _delta(self, index: int, text: str, **more: str) -> Row:
+        content = {"delta": more | {"content": text}} if self._chat else {"text": text}
+        return {"index": index, "logprobs": None, "finish_reason": None} | content
+
+    def _chunk(self, choices: list[Row], **more: Row) -> str:
+        kind = {"object": "chat.completion.chunk"} if self._chat else {}
+        return f"data: {json.dumps(self._head | kind | {'choices': choices} | more)}\n\n"
 
 
-def _found(answer: Answer) -> Row:
-    row = answer.result.row()
-    return {"search": {key: row[key] for key in ("answer", "score", "status", "tokens")}}
+def _reasoning(thinking: str) -> dict[str, str]:
+    return {"reasoning_content": thinking} if thinking else {}
+
+
+def _ending(choice: Choice) -> Row:
+    return {"finish_reason": "stop" if choice.whole else "length", "search": choice.search}
 
 
 def _usage(answer: Answer) -> Row:
     """Every sampled token counts, and not only those of the path returned."""
-    prompt, sampled = answer.prompt_tokens, answer.result.tokens.sampled
+    prompt, sampled = answer.prompt_tokens, answer.sampled_tokens
     counts = {"prompt_tokens": prompt, "completion_tokens": sampled}
     return {"usage": counts | {"total_tokens": prompt + sampled}}

@@ -2,15 +2,24 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictInt, field_validator
 
-from branchwise.settings import Settings
+from branchwise.server.neutral import Fields
+from branchwise.tasks.format import Turn
 
 Text = Annotated[str, Field(min_length=1)]
+MaybeText = Annotated[str, Field(min_length=0)]  # a constraint makes pydantic check the encoding
+TokenIds = Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(min_length=1)]
 Few = Annotated[int, Field(ge=1, le=256)]
+Length = Annotated[int, Field(ge=1, le=1 << 20)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+# A question by itself, in the model's tokens, or as the last of a conversation.
+Prompt = str | list[int] | tuple[Turn, ...]
+
+MOST_SEARCHES = 128  # of one request: its prompts, times n
 
 
-class SearchOptions(Settings):
+class SearchOptions(Fields):
     """The search settings whose cost is bounded by the budget, or by the limits here."""
 
     n: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -23,71 +32,126 @@ class SearchOptions(Settings):
     merge: Literal["none", "exact", "edit", "embedding", "kmeans"] | None = None
     select: Literal["value", "thompson", "ucb", "top1"] | None = None
     aggregate: Literal["majority", "best", "weighted", "lcb", "top1"] | None = None
+    early_stop: Literal["none", "beta", "window"] | None = None
 
 
-class StreamOptions(Settings):
+class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class Generation(Settings):
-    model: str
+class Generation(Fields):
+    model: Text
     method: str | None = None
     budget: Annotated[int, Field(ge=1)] | None = None
+    reasoning_effort: Effort | None = None
     search: SearchOptions = SearchOptions()
+    candidates: bool = False  # whether the reply lists them
+    n: Annotated[int, Field(ge=1, le=MOST_SEARCHES)] = 1  # searches a prompt
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
+    top_k: Annotated[int, Field(ge=-1, le=1 << 30)] | None = None  # 0 and -1 are no limit
+    max_tokens: Length | None = None
     seed: Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)] | None = None
-    stop: Text | Annotated[list[Text], Field(max_length=4)] | None = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    # Clients send these unasked. They are taken only at the value that changes nothing.
-    n: Literal[1] | None = None
-    presence_penalty: Annotated[float, Field(ge=0, le=0)] | None = None
-    frequency_penalty: Annotated[float, Field(ge=0, le=0)] | None = None
-    logprobs: Literal[False] | None = None
-    user: str | None = None
+    stop: MaybeText | Annotated[list[MaybeText], Field(max_length=64)] = []
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    def prompts(self) -> list[Prompt]:
+        raise NotImplementedError
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.reasoning_effort
+
+    @property
+    def length(self) -> int | None:
+        return self.max_tokens
+
+    @property
+    def stops(self) -> list[str]:
+        return [*filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)]
 
     def settings(self) -> dict[str, Any]:
-        own = self.model_dump(include={"budget", "temperature", "top_p", "max_tokens"})
-        return {k: v for k, v in (own | self.search.model_dump()).items() if v is not None}
+        own = self.model_dump(include={"budget", "temperature", "top_p"})
+        own |= self.search.model_dump() | {"max_tokens": self.length}
+        given = {key: value for key, value in own.items() if value is not None}
+        if self.top_k is not None:
+            given["top_k"] = max(self.top_k, 0) or None
+        return given
 
 
 class Completion(Generation):
-    prompt: Text
+    prompt: Text | TokenIds | Annotated[list[Text] | list[TokenIds], Field(min_length=1)]
 
-    def question(self) -> str:
-        return self.prompt
-
-
-class TextPart(Settings):
-    type: Literal["text"]
-    text: Text
+    def prompts(self) -> list[Prompt]:
+        given: Any = self.prompt
+        return [given] if isinstance(given, str) or isinstance(given[0], int) else given
 
 
-class Message(Settings):
+class TextPart(Fields):
+    type: Literal["text", "input_text", "output_text"]
+    text: MaybeText
+
+
+class Message(Fields):
+    type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
-    content: Text | list[TextPart]
-    name: str | None = None
+    content: MaybeText | list[TextPart] = ""
+
+    def turn(self) -> Turn:
+        content = self.content
+        text = content if isinstance(content, str) else "".join(part.text for part in content)
+        return Turn("system" if self.role == "developer" else self.role, text)
 
 
 class Chat(Generation):
     messages: list[Message] = Field(min_length=1)
-    max_completion_tokens: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
+    max_completion_tokens: Length | None = None
 
-    def question(self) -> str:
-        """The models were trained on single questions, so a conversation becomes one."""
-        contents = (message.content for message in self.messages)
-        return "\n\n".join(
-            c if isinstance(c, str) else "".join(p.text for p in c) for c in contents
-        )
+    def prompts(self) -> list[Prompt]:
+        return [tuple(message.turn() for message in self.messages)]
 
-    def settings(self) -> dict[str, Any]:
-        most = self.max_completion_tokens
-        return super().settings() | ({"max_tokens": most} if most else {})
+    @property
+    def length(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
 
 
-class Scoring(Settings):
+class Reasoning(Fields):
+    effort: Effort | None = None
+
+
+class ResponseRequest(Generation):
+    input: Annotated[list[Message], Field(min_length=1)] | Text
+    instructions: MaybeText = ""
+    max_output_tokens: Length | None = None
+    reasoning: Reasoning = Reasoning()
+    text: Fields = Fields()  # it can only ask for plain text
+    n: Literal[1] = 1
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_earlier_thinking(cls, items: Any) -> Any:
+        if not isinstance(items, list):
+            return items
+        return [
+            one for one in items if not (isinstance(one, dict) and one.get("type") == "reasoning")
+        ]
+
+    def prompts(self) -> list[Prompt]:
+        given = self.input
+        turns = [Turn("user", given)] if isinstance(given, str) else [m.turn() for m in given]
+        return [(Turn("system", self.instructions), *turns)]
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.reasoning.effort or self.reasoning_effort
+
+    @property
+    def length(self) -> int | None:
+        return self.max_output_tokens or self.max_tokens
+
+
+class Scoring(Fields):
     question: Text
     steps: list[Text] = Field(min_length=1, max_length=256)
     finished: bool = False  # whether the last step ends the solution

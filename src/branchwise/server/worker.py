@@ -1,14 +1,19 @@
 """The thread that owns the engine. Requests join and leave its batches as they come and go."""
 
+import itertools
 import logging
 import queue
 import threading
-from collections import deque
+import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
 
-from branchwise.engine.scheduler import Engine, Job
+from branchwise.engine.scheduler import Engine
+from branchwise.server.limits import Limits
+from branchwise.server.sharing import Client, fair_rows, resting, settle_debts
+
+ROWS_A_JOB = 16  # as a rule; it says how many of one request's searches run at once
+SECONDS_TO_CLOSE = 2.0
 
 
 class Busy(Exception):
@@ -16,67 +21,110 @@ class Busy(Exception):
 
 
 class Worker:
-    def __init__(self, engine: Engine, batch: int, most_waiting: int) -> None:
-        self.engine, self._batch = engine, batch
-        self._room = threading.Semaphore(batch + most_waiting)
-        self._futures: dict[Job[Any], Future[Any]] = {}
-        self._news: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()  # came, or left
-        self.waiting: deque[Job[Any]] = deque()
+    def __init__(self, engine: Engine, batch: int, limits: Limits) -> None:
+        self.engine, self._batch, self._limits = engine, batch, limits
+        self._room = threading.Semaphore(batch + limits.queue)
+        self._clients: dict[Client, Future[None]] = {}  # oldest first
+        # Clients that came or left.
+        self._news: queue.SimpleQueue[tuple[Client, Future[None]] | None] = queue.SimpleQueue()
+        self._turn_began: float | None = None
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job[Any]) -> Future[Any]:
-        """Cancelling the future drops the job."""
+    def submit(self, client: Client) -> Future[None]:
+        """It is done when all the client's jobs are, or its time is up. Cancelling drops them."""
         if not self._room.acquire(blocking=False):
             raise Busy
-        future = self._futures[job] = Future()
-        self._news.put(job)
-        future.add_done_callback(lambda _: self._news.put(job) if future.cancelled() else None)
+        future: Future[None] = Future()
+        self._news.put((client, future))
+
+        def tell_if_left(_: Future[None]) -> None:
+            if future.cancelled():
+                self._news.put((client, future))
+
+        future.add_done_callback(tell_if_left)
         return future
 
     @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
+    def waiting(self) -> int:
+        return sum(not client.running for client in [*self._clients])
+
+    def fault(self) -> str | None:
+        if not self._thread.is_alive():
+            return "the engine has stopped"
+        began = self._turn_began
+        if began and (seconds := time.monotonic() - began) > self._limits.stall:
+            return f"the engine has been stuck for {seconds:.0f} seconds"
+        return None
 
     def close(self) -> None:
         self._news.put(None)
-        self._thread.join()
+        self._thread.join(SECONDS_TO_CLOSE)
 
     def _run(self) -> None:
         while self._take_news():
-            while self.waiting and len(self.engine.active) < self._batch:
-                self.engine.admit(self.waiting.popleft())
-            running = [*self.engine.active]
+            self._turn_began = time.monotonic()
+            running = self._admit()
             try:
-                ended = self.engine.advance()
-            except Exception as error:  # it costs one job or this batch, and not the server
+                self._turn(running)
+            except Exception as error:  # it costs one request or this batch, and not the server
                 logging.getLogger("branchwise").exception("the engine failed")
                 if owner := getattr(error, "owner", None):
-                    self.engine.drop(running := [owner])
+                    running = [owner.client]
                 else:
                     self.engine.reset()
-                ended = [(job, error) for job in running]
-            for job, output in ended:
-                self._end(job, output)
+                for client in running:
+                    self._end(client, error)
+            now, self._turn_began = time.monotonic(), None
+            for client in [*self._clients]:
+                if now > client.deadline or not (client.waiting or client.running):
+                    self._end(client)
+
+    def _admit(self) -> list[Client]:
+        """Returns the clients that have a job on the engine."""
+        places = self._batch // max(len(self._clients), 2)
+        most = max(1, min(places, self._limits.rows // ROWS_A_JOB))
+        # A client's first job has a place, even if the others' further jobs fill the batch.
+        for client in itertools.islice(self._clients, self._batch):
+            while client.waiting and len(client.running) < most:
+                if client.running and len(self.engine.active) >= self._batch:
+                    break
+                client.running.append(client.waiting.popleft())
+                self.engine.admit(client.running[-1])
+        return [client for client in self._clients if client.running]
+
+    def _turn(self, clients: list[Client]) -> None:
+        rows = self.engine.policy.most_rows = fair_rows(clients, self._limits.rows)
+        for client in clients:
+            client.rows = rows
+        start = time.perf_counter()
+        ended = dict(self.engine.advance(resting(clients)))
+        for client in clients:
+            if client.watch:
+                client.watch()
+        settle_debts(clients, time.perf_counter() - start)
+        for client in clients if ended else ():
+            client.outputs |= {job: ended[job] for job in client.running if job in ended}
+            client.running = [job for job in client.running if job not in ended]
 
     def _take_news(self) -> bool:
         """Waits while there is nothing to do. False once the worker is closed."""
-        while not self._news.empty() or not (self.engine.active or self.waiting):
-            if (job := self._news.get()) is None:
+        while not self._news.empty() or not self._clients:
+            if (news := self._news.get()) is None:
                 return False
-            if job not in self._futures:
-                continue
-            if not self._futures[job].cancelled():
-                self.waiting.append(job)
-                continue
-            self.engine.drop([job])
-            with suppress(ValueError):
-                self.waiting.remove(job)
-            self._end(job, None)
+            client, future = news
+            if client.waiting or client.running:  # or else it has ended already
+                self._clients[client] = future
+                if future.cancelled():
+                    self._end(client)
         return True
 
-    def _end(self, job: Job[Any], output: Any) -> None:
-        future = self._futures.pop(job)
+    def _end(self, client: Client, error: Exception | None = None) -> None:
+        if client.running:
+            self.engine.drop(client.running)
+        client.running = []
+        client.waiting.clear()
+        future = self._clients.pop(client)
         self._room.release()
-        with suppress(InvalidStateError):  # its client has left
-            (future.set_exception if isinstance(output, Exception) else future.set_result)(output)
+        with suppress(InvalidStateError):  # it has left
+            future.set_exception(error) if error else future.set_result(None)

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from branchwise.solver.trees import SavedTree
+
 Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
 # No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
 Failure = Literal["unsampled", "pruned", "outvoted"]
@@ -14,6 +16,13 @@ class Candidate:
     answer: str | None  # None if the path is unfinished, or states no answer
     score: float | None
     correct: bool | None
+    reward: float | None = None  # only for part marks, between wrong and right
+    ballot: str | None = None  # what it votes for, only if that is not its answer
+    tokens: int | None = None  # its length
+
+    def row(self) -> dict[str, Any]:
+        absent = [key for key in ("reward", "ballot", "tokens") if getattr(self, key) is None]
+        return {key: value for key, value in vars(self).items() if key not in absent}
 
 
 @dataclass(frozen=True)
@@ -37,11 +46,15 @@ class Result:
     tokens: Tokens = Tokens()
     similarity_degree: float | None = None  # Fetch's: steps sampled a merged state, on average
     failure: Failure | None = None  # None unless `correct` is False
-    tree: dict[str, Any] | None = field(default=None, repr=False)  # only if asked for
+    tree: SavedTree | None = field(default=None, repr=False)  # only if asked for
+    replayed: int = field(default=0, repr=False)  # sampled tokens that came from a stored pool
+    confidence: float | None = None  # the chance that it is right; only with a `calibration`
 
     def row(self) -> dict[str, Any]:
         """As `branchwise solve` writes it."""
         row = dict(vars(self))
-        del row["tree"], row["similarity_degree"]
-        candidates = [dict(vars(candidate)) for candidate in self.candidates]
+        del row["tree"], row["similarity_degree"], row["replayed"]
+        if self.confidence is None:
+            del row["confidence"]
+        candidates = [candidate.row() for candidate in self.candidates]
         return row | {"candidates": candidates, "tokens": asdict(self.tokens)}

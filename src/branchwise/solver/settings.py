@@ -4,16 +4,29 @@ from typing import Any
 
 from pydantic import field_validator
 
-from branchwise.engine.settings import PROMPTED, PROMPTED_TOP_TOKENS, EngineSettings, reward_format
+from branchwise.engine.settings import (
+    FUNCTION,
+    FUNCTIONS,
+    PROMPTED,
+    PROMPTED_TOP_TOKENS,
+    EngineSettings,
+    Needs,
+    needs_no_model,
+    reward_format,
+)
 from branchwise.errors import InputError
-from branchwise.search.run import USE_PRIORS, Method, load_method
+from branchwise.search.declaration import METHODS, declared
+from branchwise.search.registry import Method, load_method
 from branchwise.search.settings import SearchSettings
 
 
 class SolverSettings(SearchSettings, EngineSettings):
-    verifier: tuple[str, ...] = ()  # several form an ensemble
-    outcome_verifier: str | None = None  # scores finished paths, in place of `verifier`
+    verifier: tuple[str, ...] = ()
+    """The verifier, or several that form an ensemble."""
+    outcome_verifier: str | None = None
+    """A verifier that scores finished paths in place of `verifier`."""
     embedder: str | None = None
+    """A sentence-transformers model or an entry of `embedders`, for merging by embedding."""
 
     @field_validator("verifier", mode="before")
     @classmethod
@@ -21,22 +34,51 @@ class SolverSettings(SearchSettings, EngineSettings):
         return [value] if isinstance(value, str) else value or ()
 
     @property
+    def has_verifier(self) -> bool:
+        return bool(self.verifier or self.outcome_verifier)
+
+    @property
+    def shares_budget(self) -> bool:
+        return bool(self.file_budget) and self.method == "sample"
+
+    @property
     def trained_verifiers(self) -> list[str]:
         names = [*self.verifier, self.outcome_verifier]
-        return [name for name in names if name and name != PROMPTED and not reward_format(name)]
+        return [
+            name for name in names if name and not needs_no_model(name) and not reward_format(name)
+        ]
 
-    def needs_of_policy(self) -> dict[str, tuple[bool, int]]:
-        """By setting: whether it needs log-probabilities, and how many top tokens."""
-        needs = {f"method={self.method}": (self.method in USE_PRIORS, 0)}
+    @property
+    def models(self) -> list[str]:
+        """The folders and Hub ids that it loads, apart from the policy."""
+        public = (reward_format(name) for name in [*self.verifier, self.outcome_verifier] if name)
+        embedders = [self.embedder] if self.embedder else []
+        return [*self.trained_verifiers, *(found[1] for found in public if found), *embedders]
+
+    @property
+    def code(self) -> list[str]:
+        """The `module:name` of all that these settings have found by name."""
+        verifiers = [name for name in [*self.verifier, self.outcome_verifier] if name]
+        functions = [name.removeprefix(FUNCTION) for name in verifiers if needs_no_model(name)]
+        names = [METHODS.get(self.method, self.method), self.aggregate or "", self.backend]
+        return [name for name in [*names, *(FUNCTIONS.get(f, f) for f in functions)] if ":" in name]
+
+    def needs_of_policy(self) -> dict[str, Needs]:
+        """By the setting that has the need."""
+        method = declared(self.method)
+        expands = "node" in (method.reads or ())
+        needs = {f"method={self.method}": Needs(method.needs_priors, continuing=expands)}
+        if self.limits_thinking:
+            needs["a limit on thinking"] = Needs(continuing=True)
         if self.node == "token":
-            needs["node=token"] = True, max(self.width, self.root_width or 0)
+            needs["node=token"] = Needs(True, max(self.width, self.root_width or 0))
         if PROMPTED in [*self.verifier, self.outcome_verifier]:
-            needs[f"verifier={PROMPTED}"] = True, PROMPTED_TOP_TOKENS
+            needs[f"verifier={PROMPTED}"] = Needs(True, PROMPTED_TOP_TOKENS)
         return needs
 
     def check(self, components: dict[str, int]) -> Method:
         """The method, if all can work with the trained verifiers' posteriors of these sizes."""
-        method = load_method(self, has_verifier=bool(self.verifier or self.outcome_verifier))
+        method = load_method(self, self.has_verifier)
         if self.needs_embedder and not self.embedder:
             raise InputError(f"merge={self.merge} needs an embedder")
         if not self.needs_uncertainty:

@@ -1,32 +1,48 @@
 """The Python API behind `branchwise solve`."""
 
 import copy
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Generic, Self
 
+from branchwise.engine.settings import FUNCTION
 from branchwise.errors import InputError
+from branchwise.journal import Journal
 from branchwise.models.cards import PolicyCard, VerifierCard
+from branchwise.plugins import name_of
 from branchwise.search.aggregation import aggregate
+from branchwise.search.confidence import confidence
+from branchwise.search.export import tree_record
 from branchwise.search.keys import problem_key
 from branchwise.search.node import Node, Step
-from branchwise.search.requests import Search, T
-from branchwise.search.run import search
-from branchwise.search.saving import tree_record
-from branchwise.search.settings import SearchSettings
-from branchwise.search.tree import Tree
+from branchwise.search.registry import Method, search
+from branchwise.search.requests import Search, T, relayed
+from branchwise.search.settings import SAMPLING_KEYS, SearchSettings
+from branchwise.search.tree import Answers, Tree
+from branchwise.solver.background import in_background
+from branchwise.solver.file_budget import share_budget
+from branchwise.solver.given import FORMAT_KEYS, Policy, TaskLike, policy_name, resolve_task
+from branchwise.solver.replay import Pool
 from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
+from branchwise.solver.scoring import score_solutions
 from branchwise.solver.settings import SolverSettings
+from branchwise.solver.thinking import ThinkingLimits, thinking_defaults
+from branchwise.solver.trees import SavedTree
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.format import Turn
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.registry import TaskSettings, load_task
-from branchwise.tasks.task import Task
+from branchwise.tasks.reading import ProblemReader
+from branchwise.tasks.records import record_of
+from branchwise.tasks.task import Verdict
 
 if TYPE_CHECKING:
     from branchwise.engine.scheduler import Engine
 
-Model = str | os.PathLike[str]
+Judge = str | os.PathLike[str] | Callable[..., float]
+Question = str | Problem | Mapping[str, Any]  # the last is a row, as a file would have it
 
 
 @dataclass
@@ -41,33 +57,47 @@ class Done(Generic[T]):
 class Solver:
     """A policy, its verifiers and a search method, ready for one question or many.
 
-    `settings` are the keys of `solve --set`. Without `method`, it is beam search if there is a
-    verifier, and greedy decoding if not. A solver serves one thread at a time.
+    `settings` are the keys of `solve --set`. Without `method`, it is the search that the
+    verifier records; else beam search if there is a verifier, and greedy decoding if not. A solver
+    serves one thread at a time.
     """
 
     def __init__(
         self,
-        policy: Model,
-        verifier: Model | Sequence[Model] | None = None,
+        policy: Policy,
+        verifier: Judge | Sequence[Judge] | None = None,
         *,
-        task: str | Task | Mapping[str, Any] | None = None,
-        method: str | None = None,
+        task: TaskLike = None,
+        method: str | Method | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
-        self.policy, self.seed = os.fspath(policy), seed
-        verifiers = [verifier] if isinstance(verifier, str | os.PathLike) else verifier or []
-        settings["verifier"] = [os.fspath(name) for name in verifiers]
+        self.policy, self.seed = policy_name(policy), seed
+        posing = {key: settings.pop(key) for key in FORMAT_KEYS if key in settings}
+        method = name_of(method) if callable(method) else method
+        if isinstance(verifier, str | os.PathLike) or callable(verifier):
+            verifier = [verifier]
+        settings["verifier"] = verifiers = [_verifier_name(one) for one in verifier or [] if one]
         settings = {
             k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()
         }
-        names = SolverSettings.parse(settings).trained_verifiers
-        cards = {name: VerifierCard.load(name) for name in names}
-        self.task = resolve_task(task, [PolicyCard.find(self.policy), *cards.values()])
+        named = settings | ({"method": method} if method else {})
+        given = SolverSettings.parse(named)
+        cards = {name: VerifierCard.load(name) for name in given.trained_verifiers}
+        self.task = resolve_task(task, [PolicyCard.find(self.policy), *cards.values()], posing)
         self._components = {n: c.uncertainty.components for n, c in cards.items() if c.uncertainty}
         self._engine: Engine | None = None
+        # The first verifier's: the others are moved to it. Those without a card have the default.
+        first = cards.get([*settings["verifier"], settings.get("outcome_verifier") or ""][0])
+        self.score_range = first.score_range if first else (0.0, 1.0)
+        self.pool: Pool | None = None  # stored samples of this policy; set it before `load`
         defaults = {"method": "beam" if verifiers else "greedy", **self.task.search_defaults}
-        self._adopt(defaults | settings | ({"method": method} if method else {}))
+        if self.task.format.thinking or given.limits_thinking:
+            defaults |= thinking_defaults(given, self.task.search_defaults)
+        recorded = next((card.search for card in cards.values() if card.search), {})
+        if method:  # the rest of what is recorded belongs to the recorded method
+            recorded = {key: recorded[key] for key in recorded.keys() & SAMPLING_KEYS}
+        self._adopt(defaults | recorded | named)
 
     def _adopt(self, settings: Mapping[str, Any]) -> None:
         self.settings = SolverSettings.parse(settings)
@@ -78,7 +108,7 @@ class Solver:
     def _equip(self, engine: "Engine") -> None:
         """Refuse what the back end cannot serve, and load the embedder once it is needed."""
         for setting, needs in self.settings.needs_of_policy().items():
-            if lacking := engine.policy.lacks(*needs):
+            if lacking := engine.policy.lacks(needs):
                 raise InputError(f"{setting} needs {lacking}, which this back end does not give")
         if self.settings.needs_embedder and not engine.embedder:
             from branchwise.engine.embedder import Embedder
@@ -91,10 +121,25 @@ class Solver:
     def variant(self, seed: int | None = None, **search: Any) -> Self:
         """A solver on the same loaded models, with these search settings changed."""
         self.load()
-        SearchSettings.parse(search)
+        SearchSettings.parse({"method": self.settings.method} | search)
+        if search.get("method", self.settings.method) != self.settings.method:
+            search.setdefault("options", {})
         twin = copy.copy(self)
         twin.seed = self.seed if seed is None else seed
         twin._adopt(self.settings.model_dump(exclude_unset=True) | search)
+        return twin
+
+    def with_search_of(self, other: "Solver") -> Self:
+        """The other solver's search, on this one's loaded models."""
+        own, wanted, embedder = self.settings, other.settings, self.load().embedder
+        verifiers = {"verifier", "outcome_verifier"}
+        if wanted.has_verifier and any(getattr(own, k) != getattr(wanted, k) for k in verifiers):
+            raise InputError("it needs other verifiers than those that are loaded")
+        if wanted.needs_embedder and embedder and embedder.name != wanted.embedder:
+            raise InputError("it needs another embedder than the one that is loaded")
+        search = wanted.model_dump(include={*SearchSettings.model_fields, *verifiers, "embedder"})
+        twin = copy.copy(self)
+        twin._adopt(own.model_dump() | search)
         return twin
 
     @property
@@ -104,7 +149,7 @@ class Solver:
     def load(self) -> "Engine":
         """Load the models now. Otherwise the first question does, after every other check."""
         if self._engine is None:
-            from branchwise.engine.loading import load_engine
+            from branchwise.engine.build import load_engine
 
             settings = self.settings
             engine = load_engine(
@@ -115,31 +160,74 @@ class Solver:
                 settings.outcome_verifier,
             )
             self._equip(engine)
+            if engine.readers and self.pool and self.pool.states:
+                from branchwise.verifiers.store import StateStore
+
+                store = StateStore(self.pool.states)
+                for reader in engine.readers:
+                    reader.store = store
             self._engine = engine
         return self._engine
 
-    def solve(self, question: str | Problem, *, keep_tree: bool = False) -> Result:
+    def close(self) -> None:
+        """Give the models' memory back, as before training. A later question loads them again."""
+        if self._engine:
+            from branchwise.engine.build import free_memory
+
+            self._engine.policy.close()
+            self._engine = None
+            free_memory()
+
+    def solve(self, question: Question, *, keep_tree: bool = False) -> Result:
         return self.solve_many([question], keep_tree=keep_tree)[0]
 
-    def solve_many(
-        self, questions: Iterable[str | Problem], *, keep_tree: bool = False
-    ) -> list[Result]:
+    def solve_many(self, questions: Iterable[Question], *, keep_tree: bool = False) -> list[Result]:
         """Results in the order of the questions, which are searched together."""
         results = dict(self.as_completed(questions, keep_tree=keep_tree))
         return [results[index] for index in range(len(results))]
 
     def as_completed(
-        self, questions: Iterable[str | Problem], *, keep_tree: bool = False
+        self, questions: Iterable[Question], *, keep_tree: bool = False
     ) -> Iterator[tuple[int, Result]]:
         """Each question's position and result, as soon as its search ends."""
-        if isinstance(questions, str):
+        if isinstance(questions, str | Mapping):
             raise InputError("expected several questions; for one, call solve")
-        problems = (self.problem(index, question) for index, question in enumerate(questions))
-        for done in self.run(problems, lambda _, tree: self.search(tree)):
-            yield done.index, self.result(done, keep_tree)
+        problems = self.problems(questions)
+        if self.settings.shares_budget:
+            yield from enumerate(self.under_one_budget([*problems], keep_tree))
+            return
+        if not self.task.grader.reads_rows:  # it only compares two short texts
+            for done in self.run(problems, lambda _, tree: self.search(tree)):
+                yield done.index, self.result(done, keep_tree)
+            return
+        # The grader and the questions keep the caller's thread, to which they may be tied.
+        searches = functools.partial(self.run, [*problems], lambda _, tree: self.search(tree))
+        self.load()
+        with in_background(searches, self.settings.batch) as batches:
+            for batch in batches:
+                for done, verdicts in zip(batch, self._grade_together(batch), strict=True):
+                    yield done.index, self.result(done, keep_tree, verdicts)
+
+    def under_one_budget(
+        self, problems: Sequence[Problem], keep_tree: bool, visits: Journal | None = None
+    ) -> Iterator[Result]:
+        for index, searched in enumerate(share_budget(self, problems, visits)):
+            yield self.result(Done(index, problems[index], *searched), keep_tree)
+
+    def score(self, question: str, solutions: Sequence[str]) -> list[float | None]:
+        """The verifier's scores. A solution that is empty, or too long to read, has none."""
+        if not self.settings.has_verifier:
+            raise InputError("this solver has no verifier to score with")
+        if isinstance(solutions, str):
+            raise InputError("expected a list of solutions")
+        ((_, scores),) = score_solutions(self, [(question, [one.strip() for one in solutions])])
+        return scores
 
     def run(
-        self, problems: Iterable[Problem], work: Callable[[Problem, Tree], Search[T]]
+        self,
+        problems: Iterable[Problem],
+        work: Callable[[Problem, Tree], Search[T]],
+        stopped: Callable[[], bool] = lambda: False,
     ) -> Iterator[Done[T]]:
         """Do `work` on a new tree for each problem, all on the engine together."""
         from branchwise.engine.scheduler import Job
@@ -153,59 +241,93 @@ class Solver:
                 started[job] = index, problem, tree
                 yield job
 
-        for job, output in self.engine.run(jobs(), self.settings.batch):
+        for job, output in self.engine.run(jobs(), self.settings.batch, stopped):
             forwarded = job.policy_meter.tokens, job.verifier_meter.tokens
             yield Done(*started.pop(job), output, forwarded)
 
     def search(self, tree: Tree) -> Search[list[Node]]:
         """The method's solutions. It has the tree alone, and so never sees the gold answer."""
-        if self._refusal(tree.root.step.tokens):
+        if self.refusal(tree.root.step.tokens):
             return []
-        return (yield from search(tree, self._method))
+        return (yield from self.supplied(search(tree, self._method), tree))
 
-    def tree(self, question: str) -> Tree:
-        engine = self.engine
-        prompt = tuple(engine.policy.codec.prompt(question))
+    def supplied(self, searching: Search[T], tree: Tree) -> Search[T]:
+        """A search whose samples come from any pool, and keep to the limits on thinking."""
+        codec = self.engine.policy.codec
+        if self.pool:
+            searching = self.pool.replay(searching, tree, codec)
+        if self.settings.limits_thinking:
+            searching = relayed(searching, ThinkingLimits(tree, codec).relay)
+        return searching
+
+    def pose(self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()) -> Step:
+        """The root of a question's tree, with any turns of a chat around the question."""
+        codec = self.engine.policy.codec
+        turns = codec.format.turns(question, before, after)
+        return Step(tuple(codec.prompt(question, before, after)), question, turns=tuple(turns))
+
+    def tree(self, question: str | Step) -> Tree:
+        engine, grader = self.engine, self.task.grader
+        prompt = self.pose(question) if isinstance(question, str) else question
+        verifier = engine.verifier if self.settings.has_verifier else None
         return Tree(
-            Step(prompt, question),
-            problem_key(self.seed, question),
+            prompt,
+            problem_key(self.seed, prompt.text),
             self.settings,
-            engine.verifier.score_range if engine.verifier else None,
-            room=engine.context - len(prompt),
+            verifier.score_range if verifier else None,
+            room=engine.context - len(prompt.tokens),
+            answers=Answers(lambda node: grader.extract(self.text(node)), grader.equivalent),
         )
+
+    def problems(self, questions: Iterable[Question]) -> Iterator[Problem]:
+        reader, name = ProblemReader(self.task, Columns()), "the questions"
+        for index, one in enumerate(questions):
+            if isinstance(one, str | Problem):
+                yield self.problem(index, one)
+            else:
+                yield reader.problem(record_of(f"{name}, row {index + 1}", one), str(index + 1))
+        reader.lettering.finish(name)
 
     def problem(self, index: int, question: str | Problem) -> Problem:
         problem = Problem(question, id=str(index + 1)) if isinstance(question, str) else question
         if not problem.question.strip():
             raise InputError(f"question {index + 1} is empty")
-        return self.task.problem(problem)
+        problem = self.task.problem(problem)
+        return self.task.grader.prepared(problem) if problem.data else problem
 
-    def _refusal(self, prompt: Sequence[int]) -> Status | None:
+    def refusal(self, prompt: Sequence[int]) -> Status | None:
+        """Why the models cannot read these tokens, if they cannot."""
         if len(prompt) >= self.engine.context:
             return "too_long"
         return "unknown_tokens" if self.engine.policy.codec.unknown in prompt else None
 
-    def result(self, done: Done[list[Node]], keep_tree: bool = False) -> Result:
+    def result(
+        self, done: Done[list[Node]], keep_tree: bool = False, verdicts: Sequence[Verdict] = ()
+    ) -> Result:
+        """`verdicts` are those of its solutions, if they have been graded."""
         problem, tree, solutions = done.problem, done.tree, done.output
-        candidates = tuple(self._candidate(problem, node) for node in solutions)
-        answers = [candidate.answer for candidate in candidates]
-        winner = aggregate(tree, solutions, answers, self.task.grader.equivalent)
+        candidates = self._candidates(
+            problem, solutions, verdicts or self.grade(problem, solutions)
+        )
+        ballots = [candidate.ballot or candidate.answer for candidate in candidates]
+        winner = aggregate(tree, solutions, ballots, self.task.grader.equivalent)
         status: Status = "ok"
         if winner is not None:
             chosen = candidates[winner]
         else:
-            chosen = Candidate("", None, None, self.task.judge(problem, None))
+            chosen = Candidate("", None, None, self.task.grade([problem], [None])[0].correct)
             if any(node.finished for node in solutions):
                 status = "no_answer"
             else:
-                status = "budget" if tree.tokens_left <= 0 else "unfinished"
-                status = self._refusal(tree.root.step.tokens) or status
+                unpaid = tree.tokens_left <= 0 or (self.settings.shares_budget and not solutions)
+                status = "budget" if unpaid else "unfinished"
+                status = self.refusal(tree.root.step.tokens) or status
         record = None
         if keep_tree:
             chosen_node = None if winner is None else solutions[winner]
-            record = {"id": problem.id, "correct": chosen.correct}
-            record |= tree_record(tree, solutions, chosen_node)
-        return Result(
+            about = {"id": problem.id, "correct": chosen.correct}
+            record = SavedTree(about | tree_record(tree, solutions, chosen_node))
+        result = Result(
             id=problem.id,
             question=problem.question,
             solution=chosen.solution or None,
@@ -216,52 +338,71 @@ class Solver:
             candidates=candidates,
             tokens=Tokens(tree.sampled, tree.unique, *done.forwarded),
             similarity_degree=fmean(tree.redundancy) if tree.redundancy else None,
-            failure=self._failure(problem, tree, candidates) if chosen.correct is False else None,
+            failure=self._failure(done, candidates) if chosen.correct is False else None,
             tree=record,
+            replayed=tree.replayed,
         )
+        if not (weights := self.settings.calibration):
+            return result
+        sure = confidence(result.row(), weights, self.task.grader.equivalent)
+        return replace(result, confidence=sure)
 
-    def _failure(self, problem: Problem, tree: Tree, candidates: Sequence[Candidate]) -> Failure:
+    def _failure(self, done: Done[list[Node]], candidates: Sequence[Candidate]) -> Failure:
         """Judged after the search. An unfinished path is right if a known solution begins so."""
         if any(candidate.correct for candidate in candidates):
             return "outvoted"
+        problem, tree, solutions = done.problem, done.tree, {*done.output}
         continued = {node.parent.state for node in tree.nodes if node.parent}
         merged = {member for node in tree.nodes for member in node.merged}
         leaves = {
             n.state: n for n in tree.nodes[1:] if n.state not in continued and n not in merged
         }
+        # The candidates are known to be wrong, and grading may be dear.
+        others = [leaf for leaf in leaves.values() if leaf.finished and leaf not in solutions]
+        if any(verdict.correct for verdict in self.grade(problem, others)):
+            return "pruned"
         known = [solution + "\n" for solution in self.task.demonstrations(problem)]
         for leaf in leaves.values():
-            if leaf.finished:
-                if self._candidate(problem, leaf).correct:
-                    return "pruned"
-            elif known and leaf.step.closed:
+            if known and leaf.step.closed and not leaf.finished:
                 start = self.text(leaf) + self.task.format.separator
                 if any(solution.startswith(start) for solution in known):
                     return "pruned"
         return "unsampled"
 
-    def _candidate(self, problem: Problem, node: Node) -> Candidate:
-        text = self.text(node)
-        answer = self.task.grader.extract(text) if node.finished else None
-        score = node.value if node.score else None
-        return Candidate(text, answer, score, self.task.judge(problem, answer))
+    def _candidates(
+        self, problem: Problem, nodes: Sequence[Node], verdicts: Sequence[Verdict]
+    ) -> tuple[Candidate, ...]:
+        ballots = self.task.grader.ballots(problem, [verdict.answer for verdict in verdicts])
+        return tuple(
+            Candidate(
+                solution=self.text(node),
+                answer=verdict.answer,
+                score=node.value if node.score else None,
+                correct=verdict.correct,
+                reward=verdict.part_marks,
+                ballot=None if ballot == verdict.answer else ballot,
+                tokens=node.length,
+            )
+            for node, verdict, ballot in zip(nodes, verdicts, ballots, strict=True)
+        )
+
+    def grade(self, problem: Problem, leaves: Sequence[Node]) -> list[Verdict]:
+        return self.task.grade([problem] * len(leaves), self._finished_texts(leaves))
+
+    def _grade_together(self, batch: Sequence[Done[list[Node]]]) -> list[list[Verdict]]:
+        problems = [done.problem for done in batch for _ in done.output]
+        texts = self._finished_texts([leaf for done in batch for leaf in done.output])
+        verdicts = iter(self.task.grade(problems, texts))
+        return [[next(verdicts) for _ in done.output] for done in batch]
+
+    def _finished_texts(self, leaves: Sequence[Node]) -> list[str | None]:
+        return [self.text(leaf) if leaf.finished else None for leaf in leaves]
 
     def text(self, node: Node) -> str:
         """A path's text. Decoded whole, since a character may span two nodes."""
-        tokens = tuple(token for step in node.path()[1:] for token in step.step.tokens)
-        return str(self.engine.policy.codec.text(tokens)).strip()
+        tokens = [token for step in node.path()[1:] for token in step.step.tokens]
+        return self.engine.policy.codec.whole_text(tokens).strip() if tokens else ""
 
 
-def resolve_task(
-    task: str | Task | Mapping[str, Any] | None, cards: Sequence[PolicyCard | VerifierCard | None]
-) -> Task:
-    """The task asked for, posed as the models were trained unless the caller says otherwise."""
-    if isinstance(task, Task):
-        return task
-    asked = {"name": task} if isinstance(task, str) else dict(task or {})
-    trained = next((card.task for card in cards if card), {})
-    if asked.get("name", trained.get("name")) != trained.get("name"):
-        trained = {k: v for k, v in trained.items() if k not in ("name", "options", "grader")}
-    if "examples" in asked:
-        trained = {key: value for key, value in trained.items() if key != "shots"}
-    return load_task(TaskSettings.parse(trained | asked, where="task"))
+def _verifier_name(verifier: Any) -> str:
+    return FUNCTION + name_of(verifier) if callable(verifier) else str(os.fspath(verifier))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from branchwise.tasks.format import StepFormat
-from branchwise.tasks.grader import Grader
+from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.task import Task
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from branchwise.tasks.choices import TruthGrader
-from branchwise.tasks.format import Example, StepFormat
-from branchwise.tasks.latex import LatexGrader
+from branchwise.tasks.format import STATED_ANSWER, Example, StepFormat
+from branchwise.tasks.grading.choices import TruthGrader
+from branchwise.tasks.grading.latex import LatexGrader
+from branchwise.tasks.prompts import SENTENCES
 from branchwise.tasks.task import Task
 
 _WORD_PROBLEMS = (
@@ -53,6 +54,13 @@ class GSM8K(Task):
 
     format = StepFormat(examples=_WORD_PROBLEMS, shots=2)
     search_defaults: ClassVar[Mapping[str, Any]] = {"depth": 12, "max_tokens": 400}
+
+
+class Mawps(Task):
+    """Word problems of one to three operations, and SVAMP's harder variations on them."""
+
+    format = SENTENCES.model_copy(update={"final": STATED_ANSWER})
+    search_defaults: ClassVar[Mapping[str, Any]] = {"max_tokens": 128}
 
 
 class Math(Task):

@@ -1,20 +1,46 @@
 """How a question and its steps are written, and the one way in which they become tokens."""
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from jinja2 import TemplateError
 from pydantic import Field, model_validator
 
 from branchwise.errors import InputError
 from branchwise.settings import Pattern, Settings
+from branchwise.tasks import literal
+from branchwise.tasks.thinking import CLOSE, OPEN, Marks, split_thinking
+
+LONGEST_CACHED = 64  # tokens; steps recur, and whole solutions would only fill memory
+# A model that only continues text would go on to make up further problems.
+STATED_ANSWER = (
+    r"(?im)^ ?(?:#### *(?:-?\$?\d[\d,./]*|none)\s*$"
+    r"|\W{0,3}(?:so,? |therefore,? )?the (?:final )?answer is:? +(?=[^\s:]).*\w)"
+)
+LATER_KEYS = ("least_step", "thinking")  # are stored only where they are set
+# Code and display formulas, up to their end or else the text's. No step ends inside one.
+BLOCK = (
+    r"^[ \t]*(?P<fence>`{3,})[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)"
+    r"|^[ \t]*\\\[(?s:.*?)(?:\\\]|\Z)|\$\$.*?\$\$"
+    r"|(?:^[ \t]*\$\$|\$\$[ \t]*$)(?s:.*?)(?:\$\$|\Z)"
+    r"|^[ \t]*\\begin\{(?P<name>[a-z]+\*?)\}(?s:.*?)(?:\\end\{(?P=name)\}|\Z)"
+)
+
+
+class Turn(NamedTuple):
+    role: str  # system, user or assistant
+    content: str
 
 
 class Example(Settings):
     question: str
+    """The example's question."""
     solution: str
+    """Its worked solution."""
 
 
 class StepFormat(Settings):
@@ -22,11 +48,10 @@ class StepFormat(Settings):
 
     prompt: str = "Question: {question}\nAnswer:\n"
     separator: str = Field("\n", min_length=1)
-    # A step that matches this ends the solution, as the end-of-text token does.
-    final: Pattern = (
-        r"(?im)^ ?(?:#### *(?:-?\$?\d[\d,./]*|none)\s*$"
-        r"|\W{0,3}(?:so,? |therefore,? )?the (?:final )?answer is:? +[^\s:].*\w)"
-    )
+    least_step: int = Field(0, ge=0)  # characters
+    # A step that matches this ends the solution. None: STATED_ANSWER, unless it is a chat.
+    final: Pattern | None = None
+    thinking: bool = False
     chat: bool | None = None  # None: use the tokenizer's chat template if it has one
     system: str | None = None
     examples: tuple[Example, ...] = ()
@@ -43,20 +68,51 @@ class StepFormat(Settings):
     @classmethod
     def of(cls, task: Mapping[str, Any]) -> Self:
         """The format in a task's description, as `describe` gives it and cards store it."""
-        return cls.parse({key: task[key] for key in cls.model_fields})
+        return cls.parse({key: task[key] for key in cls.model_fields if key in task})
+
+    def stored(self) -> dict[str, Any]:
+        unset = {key for key in LATER_KEYS if not getattr(self, key)}
+        return self.model_dump(mode="json", exclude=unset)
 
     def pose(self, question: str) -> str:
         # Not str.format: prompts are full of LaTeX braces.
         return self.prompt.replace("{question}", question)
 
+    def turns(
+        self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()
+    ) -> list[Turn]:
+        turns = [Turn("system", self.system)] if self.system else []
+        for shot in self.examples[: self.shots]:
+            turns += [
+                Turn("user", self.pose(shot.question).strip()),
+                Turn("assistant", shot.solution),
+            ]
+        turns += [*before, Turn("user", self.pose(question).strip()), *after]
+        return sorted(turns, key=lambda turn: turn.role != "system")  # most take it only first
+
     def split(self, solution: str) -> list[str]:
         """Steps with their separators. Blank lines open the next step, as they do in search."""
-        steps = [""]
-        for piece in re.split(f"(?<={re.escape(self.separator)})", solution.strip()):
-            if self.separator in steps[-1].lstrip():
-                steps.append("")
-            steps[-1] += piece
-        return steps
+        text = solution.strip()
+        return [text[start:end] for start, end in itertools.pairwise(self.step_bounds(text))]
+
+    def step_bounds(self, text: str) -> list[int]:
+        """Where each step begins, and then the text's end."""
+        bounds = [0]
+        while (end := self.step_end(text, bounds[-1])) and end < len(text):
+            bounds.append(end)
+        return [*bounds, len(text)]
+
+    def step_end(self, text: str, start: int = 0) -> int | None:
+        """Where the step that begins at `start` ends, if it does."""
+        if not (first := re.compile(r"\S").search(text, start)):
+            return None
+        breaks = re.compile(f"{BLOCK}|(?P<separator>{re.escape(self.separator)})", re.MULTILINE)
+        line = max(start, text.rfind("\n", start, first.start()) + 1)
+        for found in breaks.finditer(text, line):
+            is_break = found["separator"] and found.start() >= first.start()
+            if is_break and found.start() - first.start() >= self.least_step:
+                return found.end()
+        return None
 
 
 class Ending(Enum):
@@ -80,60 +136,150 @@ class Codec:
         self.stops = {self.end, *stops}
         # Byte-level tokenizers know every text, and name a control token as their "unknown".
         self.unknown = tokenizer.unk_token_id if tokenizer.unk_token == "<unk>" else None
-        self._final = re.compile(format.final)
+        self._final = re.compile(format.final or ("(?!)" if self.chat else STATED_ANSWER))
+        self._marks = Marks(tokenizer)
         # Search meets the same steps again and again, and so does training.
         self._ids = functools.lru_cache(maxsize=1 << 16)(self._tokenize)
-        self.text = functools.lru_cache(maxsize=1 << 16)(self._decode)
+        self._text = functools.lru_cache(maxsize=1 << 14)(self._decode)
+        self._quoted = literal.quoter(tokenizer)
         self._may_separate = functools.cache(
             lambda token: format.separator[-1] in self._decode((token, token))
         )
 
-    def prompt(self, question: str) -> list[int]:
-        form = self.format
-        shots = [(form.pose(shot.question), shot.solution) for shot in form.examples[: form.shots]]
-        if not self.chat:
-            opening = [form.system] if form.system else []
-            text = "\n\n".join([*opening, *map("".join, shots), form.pose(question)])
-            return list(self.tokenizer.encode(text, verbose=False))
-        turns = [{"role": "system", "content": form.system}] if form.system else []
-        for posed, solution in shots:
-            turns.append({"role": "user", "content": posed.strip()})
-            turns.append({"role": "assistant", "content": solution})
-        turns.append({"role": "user", "content": form.pose(question).strip()})
-        text = self.tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
-        return list(self._tokenize(text))
+    @functools.cached_property
+    def opens_thinking(self) -> bool:
+        """Whether the prompt has begun the thinking, so that the model only closes it."""
+        return self.chat and self._marks.ours(self.prompt_text("?")).rstrip().endswith(OPEN)
 
-    def steps(self, steps: Sequence[str], finished: bool = True) -> list[tuple[int, ...]]:
-        """The tokens of each step. Each is encoded alone, as search produces it."""
-        encoded = [self._ids(step) for step in steps]
+    @functools.cached_property
+    def is_told_not_to_think(self) -> bool:
+        if self.format.thinking or not self.chat:
+            return False
+        willing = Codec(self.format.model_copy(update={"thinking": True}), self.tokenizer)
+        return willing.prompt_text("?") != self.prompt_text("?")
+
+    def prompt(
+        self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()
+    ) -> list[int]:
+        """The question as the model is asked it. Only a chat model takes the turns around it."""
+        text = self.prompt_text(question, before, after)
+        return literal.encode(self.tokenizer, text, add_special_tokens=not self.chat)
+
+    def prompt_text(
+        self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()
+    ) -> str:
+        form, quoted = self.format, self._quoted
+        if not self.chat:
+            shots = [form.pose(one.question) + one.solution for one in form.examples[: form.shots]]
+            opening = [form.system] if form.system else []
+            return "\n\n".join([*opening, *shots, form.pose(quoted(question))])
+        before, after = ([Turn(role, quoted(c)) for role, c in part] for part in (before, after))
+        turns = form.turns(quoted(question), before, after)
+        # A template may refuse a system turn, or an assistant who speaks first.
+        for as_user in ((), ("system",), ("system", "assistant")):
+            try:
+                return self._templated([Turn("user" if r in as_user else r, c) for r, c in turns])
+            except TemplateError as error:
+                refusal = str(error)
+        raise InputError(f"the model's chat template refuses these turns: {refusal}")
+
+    def _templated(self, turns: Sequence[Turn]) -> str:
+        text: str = self.tokenizer.apply_chat_template(
+            messages_of(turns),
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=self.format.thinking,
+        )
+        return text
+
+    def split(self, solution: str) -> list[str]:
+        """A solution's steps, as the model would have written them after its prompt."""
+        thinking, reply, _ = split_thinking(solution)
+        if self.opens_thinking:
+            is_opened = solution.lstrip().startswith(OPEN)
+            solution = solution.lstrip().removeprefix(OPEN)
+            solution = solution if is_opened or CLOSE in solution else f"{CLOSE}\n\n{solution}"
+        elif thinking and reply and self.is_told_not_to_think:
+            solution = reply
+        return self.format.split(solution)
+
+    def steps(
+        self, steps: Sequence[str], finished: bool = True, foreign: bool = False
+    ) -> list[tuple[int, ...]]:
+        """The tokens of each step. Each is encoded alone, as search produces it.
+
+        `foreign` steps are not the user's own training data: they are all text, and are not kept.
+        """
+        encoded = [self._tokenize(s, foreign) if foreign else self._ids(s) for s in steps]
         if finished:
             encoded[-1] += (self.end,)
         return encoded
 
-    def solution(self, solution: str) -> list[int]:
-        return [token for step in self.steps(self.format.split(solution)) for token in step]
+    def text(self, tokens: tuple[int, ...]) -> str:
+        return self._text(tokens) if len(tokens) <= LONGEST_CACHED else self._decode(tokens)
 
-    def ending(self, tokens: Sequence[int], step_start: int) -> Ending:
+    def whole_text(self, solution: Sequence[int]) -> str:
+        """Of a solution from its start. Any thinking has its opening tag."""
+        text = self.text(tuple(solution))
+        return (
+            f"{OPEN}\n{text.lstrip().removeprefix(OPEN).lstrip()}" if self.opens_thinking else text
+        )
+
+    def is_thinking(self, solution: Sequence[int]) -> bool:
+        return split_thinking(self.whole_text(solution)).is_open
+
+    def solution(self, solution: str) -> list[int]:
+        return [token for step in self.steps(self.split(solution)) for token in step]
+
+    def ending(self, tokens: Sequence[int], step_start: int, start: int = 0) -> Ending:
         """Whether the last of `tokens` ends the step that began at `step_start`.
 
-        Judged on text, as tokenizers fuse a separator with its neighbours or cut it in two.
+        The solution began at `start`. Judged on text, as tokenizers fuse a separator with its
+        neighbours or cut it in two.
         """
         if tokens[-1] in self.stops:
             return Ending.SOLUTION
         if not self._may_separate(tokens[-1]):
             return Ending.OPEN
         step = self.text(tuple(tokens[step_start:]))
-        if self.format.separator not in step.lstrip():
-            return Ending.OPEN
-        return Ending.SOLUTION if self._final.search(step) else Ending.STEP
+        ending = Ending.OPEN if self.format.step_end(step) is None else Ending.STEP
+        may_be_short = self.format.least_step and self.format.separator in step.lstrip()
+        if not ((ending is Ending.STEP or may_be_short) and self._final.search(step)):
+            return ending
+        reply = split_thinking(self.whole_text(tokens[start:])).reply
+        return Ending.SOLUTION if self._final.search(reply[-len(step) :]) else ending
 
-    def _tokenize(self, text: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+    def is_finished(self, solution: Sequence[int]) -> bool:
+        """Whether search would have come to the end of a solution within these tokens."""
+        start, tokens = 0, []
+        for token in solution:
+            tokens.append(token)
+            if (ending := self.ending(tokens, start)) is Ending.SOLUTION:
+                return True
+            start = len(tokens) if ending is Ending.STEP else start
+        return False
+
+    def _tokenize(self, text: str, foreign: bool = False) -> tuple[int, ...]:
+        text = self._quoted(text) if foreign else text
+        text = self._marks.theirs(literal.unquoted(text, OPEN, CLOSE))
+        tokens = literal.encode(self.tokenizer, "\n" * bool(self._line_start) + text)
+        if tokens[: len(self._line_start)] != self._line_start:  # the newline fused with the text
+            return tuple(literal.encode(self.tokenizer, text))
+        return tuple(tokens[len(self._line_start) :])
+
+    @functools.cached_property
+    def _line_start(self) -> list[int]:
+        """SentencePiece puts a space before a text, which a step after a newline does not have."""
+        adds_space = "".join(self.tokenizer.tokenize("a")).startswith("\N{LOWER ONE EIGHTH BLOCK}")
+        return literal.encode(self.tokenizer, "\n") if adds_space else []
 
     def _decode(self, tokens: tuple[int, ...]) -> str:
-        text = self.tokenizer.decode(
-            list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return str(text)
+        return self._marks.decode([*tokens])
+
+
+def messages_of(turns: Sequence[Turn]) -> list[dict[str, str]]:
+    """Neighbouring turns of one role become one, as many templates insist."""
+    return [
+        {"role": role, "content": "\n\n".join(turn.content for turn in own)}
+        for role, own in itertools.groupby(turns, lambda turn: turn.role)
+    ]

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from branchwise.errors import InputError
 from branchwise.tasks import arithmetic
 from branchwise.tasks.format import StepFormat
-from branchwise.tasks.grader import Grader
+from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task
 

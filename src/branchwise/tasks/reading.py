@@ -1,153 +1,307 @@
 """From the rows of a file or a Hugging Face data set to problems."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from branchwise.errors import InputError
 from branchwise.progress import notice
 from branchwise.settings import Settings
-from branchwise.tasks.extraction import MAX_ANSWER_CHARS
+from branchwise.tasks.cells import PLACEHOLDER, Columns, column, how_to_set, text_of
+from branchwise.tasks.conversations import with_plain_columns
+from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS
+from branchwise.tasks.grading.latex import LatexGrader
+from branchwise.tasks.grading.numbers import NumberGrader
+from branchwise.tasks.grading.programs import TESTS
+from branchwise.tasks.options import Lettering, Options, options_of
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.tables import Record, column_key, numbered, read_table
+from branchwise.tasks.records import Record, column_key, numbered, read_table
 from branchwise.tasks.task import Task
 
 ANSWER_COLUMNS = ("answer", "gold")
 ID_COLUMNS = ("id", "unique_id", "idx", "i")
+# These count only in a row without any of the task's own names.
+OTHER_QUESTIONS = (("query", "instruction", "question_text", "question_stem"), ("input",))
+OTHER_ANSWERS = (("final_answer", "ground_truth", "answerkey", "answer_key"), ("target", "answers"))
+CHOSEN_OPTION = (("correct", "correct_answer", "label"), ("answer_index", "answer_idx"))
+PASSAGES = ("body", "passage", "context", "story", "paragraph", "article", "premise", "table")
+NOT_ASKED = re.compile(
+    r"rationale|explanation|solution|answer|response|output|completion|source|^seed_"
+)
+SENTENCE = re.compile(r"(?:[^\W\d]{2,}\W+){5}")
 
 # An answer cell that is really a worked solution, as in GSM8K.
-_WORKED = re.compile(r"(?<!#)####(?!#)|\\boxed|\nThe answer is")
-
-
-class Columns(Settings):
-    """Column names, for files that do not use the usual ones."""
-
-    question: str | None = None
-    answer: str | None = None
-    solution: str | None = None
-    id: str | None = None
-
-    def known(self, task: Task) -> list[str]:
-        named = [column_key(name) for name in self.model_dump(exclude_none=True).values()]
-        return [*named, *task.question_columns, *ANSWER_COLUMNS, *task.solution_columns, "id"]
+_WORKED = re.compile(r"(?<!#)####(?!#)|\\boxed|\nThe answer is|\nA: .*\Z")
+_WITH_DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:\.\d{3})+|\d+)(?:,\d+)?")
 
 
 class HubSource(Settings):
     id: str
+    """The data set's id on Hugging Face."""
     split: str
-    configs: tuple[str, ...] = ()  # read one after another
+    """Its split."""
+    configs: tuple[str, ...] = ()
+    """Its configurations, which are read one after another."""
     revision: str | None = None
+    """Its revision."""
 
 
-def read_records(source: Path | HubSource, known_columns: Sequence[str]) -> Iterable[Record]:
-    return read_table(source, known_columns) if isinstance(source, Path) else _hub(source)
+def known_columns(task: Task, columns: Columns) -> list[str]:
+    """The names by which a header is recognised."""
+    usual = (*task.question_columns, *ANSWER_COLUMNS, *task.solution_columns, "id")
+    return [*columns.names, *usual, *OTHER_QUESTIONS[0], *OTHER_ANSWERS[0], "target", *TESTS]
+
+
+def is_attempt(value: Any) -> bool:
+    """Whether a cell holds one model's work, as when a row has a column for each of several."""
+    return isinstance(value, dict) and isinstance(value.get("solution"), str)
+
+
+def read_records(source: Path | HubSource, known: Sequence[str]) -> Iterable[Record]:
+    return read_table(source, known) if isinstance(source, Path) else _hub(source)
 
 
 def read_problems(
     source: Path | HubSource, task: Task, columns: Columns | None = None
 ) -> Iterator[tuple[str, Problem]]:
     """Each problem, with the place that it came from."""
-    columns = columns or Columns()
-    count, warned = 0, False
-    for count, record in enumerate(read_records(source, columns.known(task)), 1):
-        problem = problem_of(record, task, columns, default_id=str(count))
-        if problem.gold and not warned and not task.grader.understands(problem.gold):
-            warned = True
-            notice(
-                f"warning: {record.place}: {type(task.grader).__name__} cannot read the answer "
-                f"{problem.gold!r:.60}, so no solution will match it"
+    reader, count = ProblemReader(task, columns or Columns()), 0
+    for count, record in enumerate(read_records(source, known_columns(task, reader.columns)), 1):
+        problem = reader.problem(record, default_id=str(count))
+        if problem.gold and not task.grader.understands(problem.gold):
+            reader.warn_once(
+                "gold",
+                f"{record.place}: {type(task.grader).__name__} cannot read the answer "
+                f"{problem.gold!r:.60}, so no solution will match it",
             )
         yield record.place, problem
+    name = str(source) if isinstance(source, Path) else source.id
     if not count:
-        raise InputError(f"{source if isinstance(source, Path) else source.id}: no problems found")
+        raise InputError(f"{name}: no problems found")
+    reader.lettering.finish(name)
 
 
 def read_solutions(
     path: Path, task: Task, columns: Columns
 ) -> Iterator[tuple[dict[str, Any], Problem, str]]:
     """For grading: each row's cells, its problem, and the solution that is to be judged."""
-    record = None
-    for record in read_table(path, columns.known(task)):
-        names = {column_key(name): name for name in record.cells}
-        solution_column = names.get(column_key(columns.solution or "solution"))
-        if solution_column is None:
-            raise InputError(f"{record.place}: no solution among {', '.join(record.cells)}")
-        # Beside `gold`, `answer` is a model's. And the solution must not supply its own gold.
-        gold_column = columns.answer or ("gold" if "gold" in names else None)
-        rest = {name: value for name, value in record.cells.items() if name != solution_column}
-        named = columns.model_copy(update={"answer": gold_column, "solution": None})
-        problem = problem_of(Record(record.place, rest), task, named, default_id="")
-        if problem.gold is None:
+    reader, record = ProblemReader(task, columns), None
+    for record in read_table(path, known_columns(task, columns)):
+        cells, problem, solution = reader.attempt(record)
+        if problem.gold is None and not task.grader.reads_rows:
             raise InputError(f"{record.place}: no gold answer to grade against")
-        cells = dict(record.cells)
-        if column_key(gold_column or "answer") == "answer" and "answer" in names:
-            cells["gold"] = cells.pop(names["answer"])  # the extracted answer takes its name
-        yield cells, problem, text_of(record, record.cells[solution_column]) or ""
+        yield cells, problem, text_of(record, solution) or ""
     if record is None:
         raise InputError(f"{path}: no rows found")
+    reader.lettering.finish(str(path))
 
 
-def question_of(record: Record, task: Task, columns: Columns) -> str:
-    question = text_of(record, cell(record, "question", columns.question, task.question_columns))
-    if not question:
-        raise InputError(
-            f"{record.place}: no question: expected text under "
-            f"{' or '.join([columns.question] if columns.question else task.question_columns)}, "
-            f"and the row has {', '.join(record.cells)}"
+class ProblemReader:
+    """Reads the rows of one file, and says once what it had to assume of them."""
+
+    def __init__(self, task: Task, columns: Columns) -> None:
+        self.task, self.columns = task, columns
+        self.lettering = Lettering(columns.gold_is)
+        self._warned: set[str] = set()
+
+    def warn_once(self, kind: str, message: str, label: str = "warning: ") -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            notice(label + message)
+
+    def attempt(self, record: Record) -> tuple[dict[str, Any], Problem, Any]:
+        """Of a row that holds a model's work: its cells, its problem, and its solution's cell."""
+        plain = with_plain_columns(record)
+        others = ("solutions", "response", "responses", "completion", "completions")
+        written = column(plain, "solution", self.columns.solution, ["solution"], others)
+        nested = {name: value for name, value in plain.cells.items() if is_attempt(value)}
+        if written is None and not nested:
+            raise InputError(f"{record.place}: no solution among {', '.join(record.cells)}")
+        # Beside `gold`, `answer` is a model's. And the solution must not supply its own gold.
+        names = {column_key(name): name for name in record.cells}
+        gold = self.columns.answer or ("gold" if "gold" in names else None)
+        rest = {name: value for name, value in plain.cells.items() if name != written}
+        problem = self._with_row(
+            self._problem(plain._replace(cells=rest), "", gold, None), record, written
         )
-    context = text_of(record, cell(record, "context", None, task.context_columns))
-    return f"{question}\n{context}" if context else question
+        cells = dict(record.cells)
+        if column_key(gold or "answer") == "answer" and "answer" in names:
+            cells["gold"] = cells.pop(names["answer"])  # the extracted answer takes its name
+        if written is None:
+            return cells, problem, [one["solution"] for one in nested.values()]
+        solution = plain.cells[written]
+        return cells, problem, solution["solution"] if written in nested else solution
 
-
-def problem_of(record: Record, task: Task, columns: Columns, default_id: str) -> Problem:
-    question = question_of(record, task, columns)
-    answer = cell(record, "answer", columns.answer, ANSWER_COLUMNS)
-    worked = text_of(record, cell(record, "solution", columns.solution, task.solution_columns))
-    solutions = [worked] if worked else []
-    if isinstance(answer, list) and answer and all(isinstance(one, dict) for one in answer):
-        # TS-LLM's files: [{text, correct}], where `correct` marks a solution, not the label.
-        solutions = [str(one.get("text", "")) for one in answer if one.get("correct", True)]
-        gold = None
-    elif (gold := text_of(record, answer)) and _WORKED.search(gold):
-        solutions, gold = solutions or [gold], task.grader.stated(gold) or gold
-    if gold is None and solutions:
-        gold = task.grader.stated(solutions[0])
-    if gold and len(gold) > MAX_ANSWER_CHARS:
-        raise InputError(f"{record.place}: the answer is over {MAX_ANSWER_CHARS:,} characters")
-    ids = (cell(record, "id", columns.id, [name]) for name in ID_COLUMNS)
-    name = next(filter(None, (text_of(record, one) for one in ids)), default_id)
-    try:
-        return task.problem(Problem(question, gold, name, tuple(solutions)))
-    except InputError as error:
-        raise InputError(f"{record.place}: {error}") from None
-
-
-def cell(record: Record, role: str, named: str | None, usual: Sequence[str]) -> Any:
-    """The value in the column that plays `role`, or None if the row has no such column."""
-    wanted = [column_key(named)] if named else usual
-    found = {name: value for name, value in record.cells.items() if column_key(name) in wanted}
-    if named and not found:
-        raise InputError(f"{record.place}: no column '{named}' among {', '.join(record.cells)}")
-    values = [value for value in found.values() if value not in (None, "")]
-    if len(values) > 1 and len({str(value).strip() for value in values}) > 1:
-        raise InputError(
-            f"{record.place}: both {' and '.join(map(repr, found))} could be the {role}; choose "
-            f"with --column {role}=NAME, or data.columns.{role} in params.yaml"
+    def problem(self, record: Record, default_id: str) -> Problem:
+        named = self.columns
+        plain = with_plain_columns(record)
+        return self._with_row(
+            self._problem(plain, default_id, named.answer, named.solution), record
         )
-    return values[0] if values else None
 
+    def _with_row(self, problem: Problem, record: Record, but: str | None = None) -> Problem:
+        """A reward function gets every column, as it is in the file."""
+        if not self.task.grader.reads_rows:
+            return problem
+        row = {name: value for name, value in record.cells.items() if name != but}
+        if "format_version" in row and isinstance(row.get("data"), dict):  # a workspace's own file
+            row = row["data"]
+        try:
+            return self.task.grader.prepared(replace(problem, data=row))
+        except InputError as error:
+            raise InputError(f"{record.place}: {error}") from None
 
-def text_of(record: Record, value: Any) -> str | None:
-    if isinstance(value, list | dict | bytes):
-        raise InputError(f"{record.place}: expected text or a number, found {value!r:.60}")
-    if value is None or (type(value) is float and math.isnan(value)):
-        return None
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if re.search("[\ud800-\udfff]", text):
-        raise InputError(f"{record.place}: the text holds half of a Unicode surrogate pair")
-    return text.replace("\r\n", "\n").strip() or None
+    def question(self, record: Record) -> str:
+        record = with_plain_columns(record)
+        return self._question(record, options_of(record, self.columns))[0]
+
+    def _problem(
+        self, record: Record, default_id: str, answer_name: str | None, solution_name: str | None
+    ) -> Problem:
+        task, options = self.task, options_of(record, self.columns)
+        question, used = self._question(record, options)
+        usual = [ANSWER_COLUMNS, *OTHER_ANSWERS, *(CHOSEN_OPTION if options else ())]
+        answer = column(record, "answer", answer_name, *usual)
+        worked = column(record, "solution", solution_name, task.solution_columns)
+        try:
+            golds, solutions = self._golds(record, answer, worked, options)
+        except InputError:
+            if not task.grader.reads_rows:
+                raise
+            golds, solutions = [], []  # such as test cases, which only the function can read
+        if any(len(gold) > MAX_ANSWER_CHARS for gold in golds):
+            raise InputError(f"{record.place}: the answer is over {MAX_ANSWER_CHARS:,} characters")
+        ids = [column(record, "id", self.columns.id, [name]) for name in ID_COLUMNS]
+        names = (text_of(record, record.cells[name]) for name in ids if name)
+        data = {k: v for k, v in record.cells.items() if k not in (*used, answer, worked, *ids)}
+        self._warn_of_unasked(record, data)
+        gold, name = next(iter(golds), None), next(filter(None, names), default_id)
+        try:
+            return task.problem(Problem(question, gold, name, (*solutions,), (*golds[1:],), data))
+        except InputError as error:
+            raise InputError(f"{record.place}: {error}") from None
+
+    def _question(self, record: Record, options: Options | None) -> tuple[str, list[str]]:
+        """As the model is asked it, and the columns that it is made of."""
+        task, named = self.task, self.columns
+        own = column(record, "question", named.question, task.question_columns, *OTHER_QUESTIONS)
+        used = [*options.columns] if options else []
+
+        def text(name: str | None) -> str:
+            if name is None:
+                return ""
+            used.append(name)
+            parts = value if isinstance(value := record.cells[name], list) else [value]
+            return "\n".join(filter(None, (text_of(record, part) for part in parts)))
+
+        def filled(placeholder: re.Match[str]) -> str:
+            if placeholder[1] == "options" and options:
+                return options.listed()
+            return text(
+                own
+                if placeholder[1] == "question" and own
+                else column(record, "template", placeholder[1])
+            )
+
+        if named.template:
+            asked = PLACEHOLDER.sub(filled, named.template).strip()
+            parts, options = [asked], None if "{options}" in named.template else options
+        else:
+            asked = text(own)
+            follows = task.context_columns or ["input"] * (column_key(own or "") == "instruction")
+            passages = [name for name in self._passages(record) if name != own]
+            parts = [text(name) for name in passages if column_key(name) not in follows]
+            if parts := [part for part in parts if part not in asked]:
+                self.warn_once(
+                    "passage",
+                    f"the column {' and '.join(passages)} is put before each question",
+                    "",
+                )
+            parts += [asked, text(column(record, "context", None, follows))]
+        if not asked:
+            raise InputError(
+                f"{record.place}: no question: expected text under "
+                f"{' or '.join([named.question] if named.question else task.question_columns)}, "
+                f"and the row has {', '.join(record.cells)}"
+            )
+        return "\n".join(filter(None, [*parts, options.listed() if options else ""])), used
+
+    @staticmethod
+    def _passages(record: Record) -> list[str]:
+        def is_text(value: Any) -> bool:
+            return all(isinstance(one, str) for one in (value if type(value) is list else [value]))
+
+        cells = record.cells.items()
+        return [name for name, value in cells if column_key(name) in PASSAGES and is_text(value)]
+
+    def _golds(
+        self, record: Record, answer: str | None, worked: str | None, options: Options | None
+    ) -> tuple[list[str], list[str]]:
+        """The accepted answers, and the worked solutions."""
+        value, grader = record.cells.get(answer or ""), self.task.grader
+        solutions = self._texts(record, record.cells.get(worked or ""))
+        if isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
+            # TS-LLM's files: [{text, correct}], where `correct` marks a solution, not the label.
+            solutions = [str(one.get("text", "")) for one in value if one.get("correct", True)]
+            value = None
+        golds = self._texts(record, value)
+        if len(golds) == 1 and _WORKED.search(golds[0]):
+            solutions, golds = solutions or golds, [grader.stated(golds[0]) or golds[0]]
+        if not golds and solutions and self.task.checkable:
+            if stated := grader.stated(solutions[0]):
+                golds = [stated]
+            elif len(solutions[0].split()) <= 2:  # no working, only the answer
+                golds, solutions = solutions[:1], []
+        if options:
+            typed = isinstance(value, int | float)
+            # A grader of numbers or formulas goes on comparing those, if the file gives them.
+            by_value = isinstance(grader, NumberGrader | LatexGrader) and not self.columns.gold_is
+            if not (by_value and {*golds} <= {*options.texts} and not typed):
+                golds = [self.lettering.letter(record, options, gold, typed) for gold in golds]
+        elif not isinstance(value, int | float):
+            golds = [self._in_points(record, gold) for gold in golds]
+        if len(golds) > 1 and not self.columns.several:
+            raise InputError(
+                f"{record.place}: {len(golds)} answers; say whether any one of them is right, or "
+                f"they are parts of one answer, with {how_to_set('several', 'any|parts')}"
+            )
+        return [", ".join(golds)] if golds and self.columns.several == "parts" else golds, solutions
+
+    @staticmethod
+    def _texts(record: Record, value: Any) -> list[str]:
+        texts = (text_of(record, one) for one in (value if isinstance(value, list) else [value]))
+        return [*dict.fromkeys(filter(None, texts))]
+
+    def _in_points(self, record: Record, gold: str) -> str:
+        """A number with a decimal point. Where semicolons part the cells, commas often mark it."""
+        if self.columns.decimal == "," and _WITH_DECIMAL_COMMA.fullmatch(gold):
+            return gold.replace(".", "").replace(",", ".")
+        either = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", gold)
+        if either and record.delimiter == ";" and not self.columns.decimal:
+            doubt = (
+                f"{record.place}: the answer {gold} is ambiguous, as its point may group "
+                f"thousands; name the decimal mark, a comma or a point, with "
+                f"{how_to_set('decimal', 'MARK')}"
+            )
+            if gold.endswith("0"):  # which a fraction would hardly be written with
+                raise InputError(doubt)
+            self.warn_once("decimal", doubt)
+        return gold
+
+    def _warn_of_unasked(self, record: Record, data: dict[str, Any]) -> None:
+        if type(self.task) is not Task:
+            return  # the task has said what the question is
+        for name, value in data.items():
+            if column_key(name) in self.task.grader.columns or is_attempt(value):
+                continue
+            if not NOT_ASKED.search(column_key(name)) and SENTENCE.search(f"{value!s:.300} "):
+                self.warn_once(
+                    f"column {name}",
+                    f"{record.place}: the model will not see the column '{name}'; if it belongs to "
+                    f"the question, use {how_to_set('template', repr(f'{{{name}}} {{question}}'))}",
+                )
 
 
 def _hub(source: HubSource) -> Iterable[Record]:

@@ -5,15 +5,17 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, StringConstraints, model_validator
 
 from branchwise.errors import InputError
 from branchwise.progress import notice
 from branchwise.settings import Settings
+from branchwise.tasks.cells import Columns
+from branchwise.tasks.patterns import identity, pattern
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.reading import Columns, HubSource, read_problems
+from branchwise.tasks.reading import HubSource, read_problems
 from branchwise.tasks.registry import TASKS, load_task
 from branchwise.tasks.task import Task
 
@@ -22,17 +24,34 @@ Located = list[tuple[str, Problem]]
 
 
 class DataSettings(Settings):
-    files: dict[Name, str] = {}  # split -> local file
-    hub: dict[Name, HubSource] = {}  # split -> Hugging Face data set
+    files: dict[Name, str] = {}
+    """A file for each split. Any name but `train`, `validation` and `test` is a further set to
+    evaluate on. One that is named after a built-in task is graded as that task."""
+    hub: dict[Name, HubSource] = {}
+    """A Hugging Face data set for each split, in place of a file."""
     columns: Columns = Columns()
-    # Held out of train where no source is given: a count, or below 1 a share.
+    """How to read files with unusual columns."""
     validation_size: float = Field(0.1, gt=0)
+    """The problems held out of `train` if no file is named: a count, or below 1 a share."""
     test_size: float = Field(0.2, gt=0)
-    limit: dict[Name, PositiveInt] = {}  # split -> most problems kept
-    # Drop repeated, answerless and held-out training problems instead of stopping at them.
+    """The same, for the test problems."""
+    seed: int | None = Field(None, ge=0)
+    """The seed of the splits, so that training can be repeated on the same test set. Unset, it is
+    the workspace's `seed`."""
+    group: Literal["question", "pattern"] = "question"
+    """What stays on one side of a split: copies of a question, or all questions that differ only in
+    names, numbers and punctuation. The sizes above count such groups."""
+    per_group: PositiveInt | None = None
+    """The most problems kept of each group."""
+    limit: dict[Name, PositiveInt] = {}
+    """The most problems kept of each split."""
     clean: bool = False
-    augment: bool = False  # add the problems that the task generates to a given train split
-    practice: int = Field(0, ge=0)  # examples that the task generates, for pretraining
+    """Whether to drop repeated, answerless and held-out training problems instead of stopping at
+    them."""
+    augment: bool = False
+    """Whether to add the problems that the task generates to a given `train` split."""
+    practice: int = Field(0, ge=0)
+    """The number of examples that the task generates for pretraining."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,11 +71,6 @@ def task_of_split(split: str, task: Task) -> Task:
     return load_task(split) if split in TASKS else task
 
 
-def identity(question: str) -> str:
-    """What two copies of one question share."""
-    return " ".join(question.casefold().split())
-
-
 def make_splits(
     task: Task, data: DataSettings, read: Mapping[str, Located], seed: int
 ) -> dict[str, Located]:
@@ -71,21 +85,24 @@ def make_splits(
     if not splits["train"]:
         raise InputError("data.files.train: name a file of training problems in params.yaml")
     if data.clean:
-        splits["train"] = _cleaned(splits, task.checkable)
+        splits["train"] = _cleaned(splits, task.needs_gold)
 
     # Copies of a question move together, so that holding out cannot put one on either side.
-    copies = defaultdict(list)
+    group_of = pattern if data.group == "pattern" else identity
+    groups = defaultdict(list)
     for place, problem in splits["train"]:
-        copies[identity(problem.question)].append((place, problem))
-    total = len(copies)
-    train = random.Random(seed).sample(list(copies.values()), total)
+        groups[group_of(problem.question)].append((place, problem))
+    total = len(groups)
+    train = random.Random(seed).sample([own[: data.per_group] for own in groups.values()], total)
+    alike = len(splits["train"]) - total
+    together = f" ({alike} more are copies or twins of those; see data.group)" if alike else ""
     for name, size in (("test", data.test_size), ("validation", data.validation_size)):
         if name not in splits:
             count = int(size) if size >= 1 else max(1, round(size * total))
             if count >= len(train):
                 raise InputError(
                     f"data.{name}_size: holding out {count} of {len(train)} problems leaves "
-                    "none to train on"
+                    "none to train on" + together
                 )
             splits[name], train = [*itertools.chain(*train[:count])], train[count:]
     splits["train"] = [
@@ -115,7 +132,7 @@ def _with_demonstrations(task: Task, problem: Problem) -> Problem:
     """A worked solution has to state its answer, or SFT would teach the policy not to."""
     ending = f"{task.format.separator}The answer is {problem.gold}."
     solutions = (
-        one + ending if task.checkable and not task.grader.stated(one) else one
+        one + ending if problem.gold and task.checkable and not task.grader.stated(one) else one
         for one in task.demonstrations(problem)
     )
     return replace(problem, solutions=tuple(solutions))

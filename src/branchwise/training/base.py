@@ -21,11 +21,11 @@ from branchwise.training.tokenizer import train_tokenizer
 TOKENIZER_SAMPLE = 20_000  # examples
 
 
-def copy_pretrained(name: str, task: dict[str, Any], output: Path) -> None:
+def copy_pretrained(settings: BaseSettings, task: dict[str, Any], output: Path) -> None:
     """The copy pins the weights, whatever later happens to the original."""
-    save_policy(
-        load_model(name, Loading("auto")), load_tokenizer(name), output, task, policy_identity(name)
-    )
+    name, trust = str(settings.model), settings.trust_remote_code
+    model = load_model(name, Loading("auto", trust_remote_code=trust))
+    save_policy(model, load_tokenizer(name, trust), output, task, policy_identity(name))
 
 
 def pretrain(
@@ -45,7 +45,7 @@ def pretrain(
     tokenizer = train_tokenizer(texts, settings.vocabulary, word_pattern)
 
     set_seed(seed)
-    model = AutoModelForCausalLM.from_config(_config(dict(settings.config or {}), tokenizer))
+    model = _untrained(dict(settings.config or {}), tokenizer)
     model.loss_type = "ForCausalLM"  # transformers cannot guess it from GPT-2's class name
     examples = imitation_examples(corpus, Codec(form, tokenizer), context_length(model))
     trainer = loop.ours(Trainer)(
@@ -60,7 +60,7 @@ def pretrain(
     return curve
 
 
-def _config(values: dict[str, Any], tokenizer: Any) -> Any:
+def _untrained(values: dict[str, Any], tokenizer: Any) -> Any:
     model_type, end = values.pop("model_type"), tokenizer.eos_token_id
     try:
         defaults = AutoConfig.for_model(model_type)
@@ -70,7 +70,14 @@ def _config(values: dict[str, Any], tokenizer: Any) -> Any:
     if stray := values.keys() - known:  # transformers would store it, and ignore it
         raise InputError(f"base.config: {unknown('setting', min(stray), known)}")
     special = {"bos_token_id": end, "eos_token_id": end}
-    return AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **special, **values)
+    try:
+        config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **special, **values)
+        model = AutoModelForCausalLM.from_config(config)
+        with torch.no_grad():  # some shapes are only found not to fit when they are used
+            model.eval()(torch.tensor([[end]]))
+    except Exception as error:  # each architecture has its own checks, and kinds of error
+        raise InputError(f"base.config: {' '.join(str(error).split())}") from None
+    return model.train()
 
 
 def _pad(examples: list[dict[str, list[int]]]) -> dict[str, torch.Tensor]:

@@ -60,8 +60,8 @@ def train_embedder(
     unseen = [pair for pair in pairs if pair["question"] in held]
     training = [{k: p[k] for k in ("a", "b", "label")} for p in pairs if p["question"] not in held]
 
-    with explained(start), without_load_report():
-        model = SentenceTransformer(start)
+    with explained(start) as source, without_load_report():
+        model = SentenceTransformer(str(source))
     model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
     model.config.pad_token_id = model.tokenizer.pad_token_id
     before = correlation(model, unseen)

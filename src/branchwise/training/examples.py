@@ -6,10 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from transformers.utils import logging
+
 from branchwise.errors import InputError
 from branchwise.files import fingerprint
 from branchwise.models.cards import PolicyCard
 from branchwise.progress import notice
+from branchwise.runtime.shards import training_rank
 from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem
 
@@ -27,22 +31,25 @@ def imitation_examples(
         for solution in map(codec.solution, problem.solutions):
             labels = [IGNORED] * len(prompt) + solution
             examples.append({"input_ids": prompt + solution, "labels": labels})
-    return that_fit(examples, context)
+    return [examples[at] for at in fitting([len(one["input_ids"]) for one in examples], context)]
 
 
-def that_fit(examples: list[dict[str, Any]], context: int) -> list[dict[str, Any]]:
-    """Overlong examples are dropped whole: cutting one would remove its answer."""
-    kept = [example for example in examples if len(example["input_ids"]) <= context]
-    if not kept:
+def fitting(lengths: Sequence[int] | np.ndarray, context: int) -> np.ndarray:
+    """The indices of the examples to keep. To cut an overlong one would remove its answer."""
+    kept = np.flatnonzero(np.asarray(lengths) <= context)
+    if not len(kept):
         raise InputError(f"no training example fits the model's context of {context} tokens")
-    if len(kept) < len(examples):
-        notice(f"dropped {len(examples) - len(kept)} examples of over {context} tokens")
+    if len(kept) < len(lengths):
+        notice(f"dropped {len(lengths) - len(kept)} examples of over {context} tokens")
     return kept
 
 
 def save_policy(
     model: Any, tokenizer: Any, folder: Path, task: dict[str, Any], identity: str | None = None
 ) -> None:
+    if training_rank():  # the first process saves for all
+        return
+    logging.disable_progress_bar()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     identity = identity or fingerprint(*sorted(folder.glob("*.safetensors")))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,8 +33,7 @@ def train_grpo(
     def outcome(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
         rollouts = []
         for question, ids in zip(prompts, completion_ids, strict=True):
-            text = codec.text((*ids,)).strip()
-            ended = ids[-1] in codec.stops or bool(re.search(codec.format.final, text))
+            text, ended = codec.whole_text(ids).strip(), codec.is_finished(ids)
             rollouts.append({"question": question, "solution": text, "finished": ended})
         return [found["label"] for found in label(rollouts)]
 

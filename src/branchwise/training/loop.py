@@ -8,22 +8,33 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import DistributedType, FullyShardedDataParallelPlugin, init_empty_weights
 from accelerate.utils import broadcast_object_list
 from torch import nn
 from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback
 
 from branchwise.errors import InputError
-from branchwise.files import remove
+from branchwise.models.loading import (
+    Loading,
+    adapter_chain,
+    load_config,
+    load_model,
+    model_class,
+    pick_device,
+    pick_dtype,
+    trusted,
+)
 from branchwise.progress import notice, progress
+from branchwise.runtime.distributed import uses_fsdp, wait_for_all, world_size
+from branchwise.runtime.shards import training_rank
+from branchwise.training import resuming
 from branchwise.training.batches import ByLength
 from branchwise.training.optimisers import MuonWithAdamW
-from branchwise.training.processes import uses_fsdp, wait_for_all, world_size
 from branchwise.training.settings import Lora, Optimisation
 
 SECONDS_BETWEEN_CHECKPOINTS = 120.0
 CURVE_POINTS = 50
 DECAYING_SHARE = 0.6  # of a trapezoid schedule
-COMPLETE = "complete"  # marks a checkpoint that no kill cut short
 
 Curve = list[dict[str, float]]
 
@@ -51,7 +62,7 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
         "lr_scheduler_type": schedules.get(settings.schedule, settings.schedule),
         "lr_scheduler_kwargs": decay if settings.schedule == "trapezoid" else {},
         "warmup_steps": int(settings.warmup * steps),
-        "bf16": settings.precision == "bfloat16" or (settings.precision == "auto" and _has_bf16()),
+        "bf16": pick_dtype(settings.precision, pick_device("auto")) == "bfloat16",
         "activation_checkpointing": settings.gradient_checkpointing,
         "use_cpu": not torch.cuda.is_available(),
         "dataloader_pin_memory": torch.cuda.is_available(),
@@ -60,13 +71,8 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
         "report_to": "none",
         "disable_tqdm": True,
         "fsdp": uses_fsdp() or None,
+        "fsdp_config": {"cpu_ram_efficient_loading": True} if uses_fsdp() else None,
     }
-
-
-def _has_bf16() -> bool:
-    if torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def optimiser(model: Any, settings: Optimisation) -> torch.optim.Optimizer:
@@ -81,6 +87,25 @@ def optimiser(model: Any, settings: Optimisation) -> torch.optim.Optimizer:
     if settings.optimiser == "muon":
         return MuonWithAdamW(model, listed)
     return torch.optim.AdamW(listed, fused=True)
+
+
+def load_trainable(name: Path, settings: Optimisation, with_lm_head: bool = True) -> Any:
+    """Under FSDP only the first process reads the weights, and sends each other its pieces."""
+    config = load_config(base := adapter_chain(name)[0])
+    if getattr(config, "quantization_config", None) and (
+        uses_fsdp() or not getattr(settings, "lora", None)
+    ):
+        raise InputError(f"{name} is quantised, so it can be trained only with lora, and no fsdp")
+    if not (uses_fsdp() and training_rank()):
+        model = load_model(name, Loading(settings.weights), with_lm_head)
+    else:
+        kind, trust = model_class(config, with_lm_head), trusted(base, False)
+        with init_empty_weights(include_buffers=False):
+            model = kind.from_config(config, dtype=settings.weights, trust_remote_code=trust)
+        model.tie_weights()
+    for weight in model.parameters() if uses_fsdp() else ():  # loading keeps some in float32
+        weight.data = weight.data.to(getattr(torch, settings.weights))
+    return model
 
 
 def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) -> Any:
@@ -118,6 +143,16 @@ class _Ours(Trainer):
             stock.set_attn_implementation("eager")
         super().__init__(model=copy.deepcopy(model) if args.fsdp else model, args=args, **more)
 
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        state = self.accelerator.state
+        if self.args.fsdp and state.distributed_type == DistributedType.MULTI_CPU:
+            # accelerate keeps FSDP to accelerators, though torch's works on CPUs too.
+            state.fsdp_plugin = FullyShardedDataParallelPlugin(**self.args.fsdp_plugin_args)
+            if self.args.bf16:
+                state.fsdp_plugin.set_mixed_precision("bf16")
+            state.distributed_type, self.is_fsdp_enabled = DistributedType.FSDP, True
+
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         """Only now, as FSDP replaces the parameters."""
         if getattr(self, "optimizer", None) is None:
@@ -126,32 +161,47 @@ class _Ours(Trainer):
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         examples = self.train_dataset
-        lengths = [len(one["input_ids"]) for one in examples] if "input_ids" in examples[0] else [1]
+        if hasattr(examples, "lengths"):
+            lengths = examples.lengths
+        else:
+            has_tokens = "input_ids" in examples[0]
+            lengths = [len(one["input_ids"]) for one in examples] if has_tokens else [1]
         if not (self.units or ByLength.pays(lengths)):
             return super()._get_train_sampler(train_dataset)
-        units = self.units or [[index] for index in range(len(lengths))]
-        return ByLength(lengths, units, self.settings.batch_size, self.args.seed)
+        return ByLength(lengths, self.units, self.settings.batch_size, self.args.seed)
 
     def gather(self) -> None:
-        """Bring the model that the caller holds up to date. FSDP trains pieces of a copy."""
-        if self.args.fsdp:
-            pieces = self.model.state_dict().items()
-            whole = {name: getattr(piece, "full_tensor", piece.clone)() for name, piece in pieces}
-            self.whole.load_state_dict(whole)
+        """Bring the first process's model up to date. FSDP trains pieces of a copy."""
+        whole = self.whole.state_dict()
+        for name, piece in self.model.state_dict().items() if self.args.fsdp else ():
+            gathered = getattr(piece, "full_tensor", piece.clone)()  # one at a time
+            if not training_rank():
+                whole[name].copy_(gathered)
 
     def run(self, label: str) -> Curve:
         """Train to the end, from the last whole checkpoint if there is one."""
-        whole = [marker.parent for marker in Path(self.args.output_dir).glob(f"*/{COMPLETE}")]
-        steps = {int(folder.name.rpartition("-")[2]): str(folder) for folder in whole}
-        if done := max(steps, default=0):
+        done, checkpoint = resuming.latest(Path(self.args.output_dir))
+        if done:
             notice(f"{label}: resuming after step {done}")
         self.remove_callback(PrinterCallback)
         with progress(label, self.args.max_steps, done) as advance:
             self.add_callback(_Resumable(advance))
-            self.train(resume_from_checkpoint=steps.get(done))
+            self.train(resume_from_checkpoint=checkpoint)
         self.gather()
         logs = self.state.log_history
         return [{"step": log["step"], "loss": log["loss"]} for log in logs if "loss" in log]
+
+
+class Keeper(TrainerCallback):
+    """Calls `keep` at `count` evenly spaced steps, but for the last."""
+
+    def __init__(self, count: int, keep: Callable[[int], None]) -> None:
+        self.count, self.keep = count, keep
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        due = {math.ceil(state.max_steps * part / self.count) for part in range(1, self.count)}
+        if state.global_step in due - {state.max_steps}:
+            self.keep(state.global_step)
 
 
 class _Resumable(TrainerCallback):
@@ -173,9 +223,7 @@ class _Resumable(TrainerCallback):
         newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
         wait_for_all()
         if state.is_world_process_zero:
-            (newest / COMPLETE).touch()
-            for older in {*newest.parent.glob("checkpoint-*")} - {newest}:
-                remove(older)
+            resuming.seal(newest)
         # A large model is saved less often, so that saving stays a small share of the time.
         self.interval = max(self.interval, 20 * (time.monotonic() - self.saved_at))
         self.saved_at = time.monotonic()

@@ -88,7 +88,10 @@ class Ppo:
         return curve
 
     def _sample(self, problems: Sequence[Problem], rng: random.Random) -> list[Row]:
-        self.sampler.adopt(copy.deepcopy(self.policy).to(self.sampler.model.dtype))
+        sampling = copy.deepcopy(self.policy)
+        for weight in sampling.parameters():  # and no buffer, as RoPE's angles need float32
+            weight.data = weight.data.to(self.sampler.model.dtype)
+        self.sampler.adopt(sampling)
         solver = self.solver.variant(rng.getrandbits(32), method="sample", n=self.settings.samples)
         finished = solver.run(dict.fromkeys(problems), lambda _, tree: solver.search(tree))
         rollouts = [

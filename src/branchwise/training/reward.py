@@ -59,12 +59,12 @@ def train_reward_model(
 
 
 def _untrained(name: str) -> tuple[Any, Any]:
-    with explained(name), without_load_report():
+    with explained(name) as source, without_load_report():
         # TRL passes no segment ids in training, so scoring must not either.
         inputs = ["input_ids", "attention_mask"]
-        tokenizer = AutoTokenizer.from_pretrained(name, model_input_names=inputs)
+        tokenizer = AutoTokenizer.from_pretrained(source, model_input_names=inputs)
         model = AutoModelForSequenceClassification.from_pretrained(
-            name, num_labels=1, dtype="float32", ignore_mismatched_sizes=True
+            source, num_labels=1, dtype="float32", ignore_mismatched_sizes=True
         )
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model.config.pad_token_id = tokenizer.pad_token_id

@@ -2,36 +2,60 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from branchwise.models.cards import Uncertainty, VerifierKind
+from branchwise.models.cards import POOLS, Layers, Pool, Uncertainty, VerifierKind
 from branchwise.settings import Pattern, Settings
 from branchwise.tasks.reading import HubSource
+
+PROBE_RANKING = 0.3
 
 
 class Lora(Settings):
     rank: PositiveInt = 16
+    """The adapter's rank."""
     alpha: float = Field(32, gt=0)
+    """The adapter's scale."""
 
 
 class Optimisation(Settings):
     epochs: float = Field(1, ge=0)
-    steps: PositiveInt | None = None  # if set, in place of epochs
+    """The number of passes over the data."""
+    steps: PositiveInt | None = None
+    """The number of updates. If set, it replaces `epochs`."""
     batch_size: PositiveInt = 16
+    """The number of examples per forward pass, over all processes."""
     accumulation: PositiveInt = 1
+    """The number of batches per update."""
     optimiser: Literal["adamw", "muon"] = "adamw"
+    """The optimiser. `muon` is much better for small models that are trained from scratch."""
     learning_rate: float = Field(2e-5, gt=0)
+    """The highest learning rate."""
     schedule: Literal["cosine", "linear", "constant", "trapezoid"] = "cosine"
-    warmup: float = Field(0.03, ge=0, lt=1)  # a share of all steps
+    """How the learning rate falls."""
+    warmup: float = Field(0.03, ge=0, lt=1)
+    """The share of the updates over which the learning rate rises."""
     weight_decay: float = Field(0, ge=0)
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where it is native
+    """The weight decay."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The precision of training. `auto` is bfloat16 where the hardware has it."""
+    weights: Literal["float32", "bfloat16"] = "float32"
+    """The precision in which the weights are held. `bfloat16` suits the frozen base of an adapter,
+    which itself stays in float32. Without an adapter, it loses small updates."""
     gradient_checkpointing: bool = False
+    """Whether to save memory by computing activations twice."""
 
 
 class BaseSettings(Optimisation):
-    model: str | None = None  # a Hugging Face id or a folder
-    config: dict[str, Any] | None = None  # or: a transformers configuration, to train from nothing
-    vocabulary: PositiveInt = 2048  # most tokens, for a model trained from nothing
+    model: str | None = None
+    """A Hugging Face id or a folder."""
+    config: dict[str, Any] | None = None
+    """In place of `model`, a transformers configuration with a `model_type`, to train from
+    scratch."""
+    trust_remote_code: bool = False
+    """Whether that model's own code may run, in all stages."""
+    vocabulary: PositiveInt = 2048
+    """The most tokens of the tokenizer that is trained with such a model."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,34 +68,94 @@ class BaseSettings(Optimisation):
 
 class SftSettings(Optimisation):
     lora: Lora | None = None
-    checkpoints: PositiveInt = 3  # evenly spaced; the last is the policy
-    per_problem: PositiveInt | None = None  # most worked solutions
-    replay: int = Field(0, ge=0)  # practice examples mixed in
+    """Trains an adapter in place of all weights."""
+    checkpoints: PositiveInt = 3
+    """The number of evenly spaced checkpoints. The last is the policy, and rollouts come from
+    all."""
+    per_problem: PositiveInt | None = None
+    """The most worked solutions per problem."""
+    replay: int = Field(0, ge=0)
+    """The number of practice examples mixed in."""
 
 
 class ValueTraining(Optimisation):
     """What a whole verifier and a head on a frozen one have in common."""
 
-    seed: int = 0  # added to the pipeline's, so that ensemble members differ
+    seed: int = 0
+    """Added to the workspace's seed, so that the members of an ensemble differ."""
     head_learning_rate: float | None = Field(None, gt=0)
-    td_lambda: float = Field(1, ge=0, le=1)  # 1 is Monte Carlo
-    td_warmup: int = Field(768, ge=0)  # steps over which TD targets replace outcomes
+    """The head's learning rate, if it differs from `learning_rate`."""
+    td_lambda: float = Field(1, ge=0, le=1)
+    """Below 1, steps learn from TD(λ) targets in place of the outcome alone."""
+    td_warmup: int = Field(768, ge=0)
+    """The number of updates over which TD targets replace outcomes."""
     uncertainty: Uncertainty | None = None
-    per_problem: PositiveInt | None = None  # most rollouts
-    last_checkpoint: bool = False  # only the final policy's rollouts: TS-LLM's "pure" data
-    exclude: Pattern | None = None  # questions never to be trained on
-    random_tokens: bool = False  # UVM's RTN: the same labels, on noise
+    """Adds UVM's uncertainty head."""
+    per_problem: PositiveInt | None = None
+    """The most rollouts per problem."""
+    last_checkpoint: bool = False
+    """Whether to learn only from the final policy's rollouts (TS-LLM's "pure" data)."""
+    exclude: Pattern | None = None
+    """A regular expression for questions that are never trained on, to study a shift."""
+    random_tokens: bool = False
+    """Whether to train on random tokens with the same labels (UVM's RTN)."""
 
 
 class VerifierSettings(ValueTraining):
     kind: VerifierKind = "value"
+    """Where it learns: after every step, at every token, at the end, or from step labels."""
+    backbone: Literal["own", "policy"] = "own"
+    """`own` fine-tunes a copy of the model, and `policy` makes a probe."""
+    ranking: float | None = Field(None, ge=0)
+    """The weight of a loss on pairs of a right and a wrong solution of one problem. It needs
+    cross-entropy. Unset, it is 0.3 for a probe and 0 otherwise."""
+
+    # With a backbone of its own
+    loss: Literal["squared", "cross-entropy"] = "squared"
+    """The loss of a fine-tuned verifier."""
+    checkpoints: PositiveInt = 1
+    """The number of evenly spaced checkpoints. The one that ranks best on validation is kept."""
+    calibrate: bool | None = None
+    """Whether to fit the scores to the chance of being right, on validation. Unset, it is done
+    after cross-entropy."""
     start: Literal["policy", "base"] = "policy"
+    """The model that a fine-tuned verifier starts from."""
     lora: Lora | None = None
-    score_range: tuple[float, float] = (0.0, 1.0)  # the targets for wrong and for right
-    step_labels: str | None = None  # the entry of `step_labels` that a process model learns from
+    """Trains an adapter in place of all weights."""
+    score_range: tuple[float, float] = (0.0, 1.0)
+    """The targets for a wrong and for a right solution."""
+    step_labels: str | None = None
+    """The entry of `step_labels` that a `process` verifier learns from."""
+
+    # A probe. Its layers and its penalty are chosen among these on validation.
+    layers: Layers = "auto"
+    """A probe's layers, counted from 1. `auto` is those at 5/8, 6/8 and 7/8 of the depth. Each is
+    tried alone, and all together."""
+    penalties: tuple[PositiveFloat, ...] = Field((10.0, 3.0, 1.0, 0.3, 0.1), min_length=1)
+    """The penalties on a probe's weights that are tried."""
+    pools: tuple[Pool, ...] = Field(POOLS, min_length=1)
+    """The ways in which a probe pools a path's hidden states."""
+
+    @property
+    def is_probe(self) -> bool:
+        return self.backbone == "policy"
+
+    @property
+    def ranking_weight(self) -> float:
+        return PROBE_RANKING * self.is_probe if self.ranking is None else self.ranking
+
+    @property
+    def unread(self) -> list[str]:
+        """The keys that are set, and have no meaning for this backbone."""
+        of_probes = {"layers", "penalties", "pools"}
+        of_others = {*Optimisation.model_fields, "head_learning_rate", "td_warmup", "loss"}
+        of_others |= {"checkpoints", "calibrate", "start", "lora", "random_tokens"}
+        return sorted(self.model_fields_set & (of_others if self.is_probe else of_probes))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.ranking and not self.is_probe and self.loss == "squared":
+            raise ValueError("ranking compares log-odds, so it needs loss: cross-entropy")
         if self.score_range[0] >= self.score_range[1]:
             raise ValueError("score_range goes from low to high")
         if (self.kind == "process") != (self.step_labels is not None):
@@ -82,20 +166,28 @@ class VerifierSettings(ValueTraining):
 
 
 class HeadSettings(ValueTraining):
-    verifier: str  # whose backbone stays frozen under the new head
+    verifier: str
+    """The verifier whose backbone stays frozen under the new head."""
     uncertainty: Uncertainty = Uncertainty()
+    """The shape of the head."""
     learning_rate: float = Field(1e-3, gt=0)
+    """The highest learning rate."""
 
 
 class EmbedderSettings(Optimisation):
-    pairs: str  # the entry of `pairs` to learn from
-    model: str | None = None  # an encoder to start from; None: the workspace's base model
+    pairs: str
+    """The entry of `pairs` to learn from."""
+    model: str | None = None
+    """An encoder to start from. Unset, it is the base model with mean pooling."""
 
 
 class RewardModelSettings(Optimisation):
-    model: str  # to start from
-    file: str | None = None  # under data/raw, with the columns `chosen` and `rejected`
+    model: str
+    """The model to start from."""
+    file: str | None = None
+    """A file under `data/raw` with the columns `chosen` and `rejected`."""
     hub: HubSource | None = None
+    """In place of `file`, a Hugging Face data set."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -106,21 +198,38 @@ class RewardModelSettings(Optimisation):
 
 class BaselineSettings(Settings):
     method: Literal["rejection", "ppo", "grpo"]
-    tokens: PositiveInt  # to sample in all
-    sampling: dict[str, Any] = {}  # search settings, such as temperature and max_tokens
+    """Rejection sampling, PPO or GRPO."""
+    tokens: PositiveInt
+    """The number of tokens to sample in all. GRPO turns it into updates by the rollouts' mean
+    length."""
+    sampling: dict[str, Any] = {}
+    """Search settings, such as `temperature` and `max_tokens`."""
 
     # PPO and GRPO
-    problems: PositiveInt = 16  # a batch of experience
-    samples: int = Field(8, ge=2)  # a problem
-    batch_size: PositiveInt = 32  # rollouts a forward pass
+    problems: PositiveInt = 16
+    """For PPO and GRPO, the number of problems in a batch of experience."""
+    samples: int = Field(8, ge=2)
+    """For PPO and GRPO, the number of samples per problem."""
+    batch_size: PositiveInt = 32
+    """The number of rollouts per forward pass, and for PPO per update."""
     optimiser: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = Field(1e-6, gt=0)  # falls to 0 with the tokens left
+    """The optimiser."""
+    learning_rate: float = Field(1e-6, gt=0)
+    """The first learning rate. It falls linearly to 0."""
     kl: float = Field(0.02, ge=0)
+    """The penalty for moving away from the first policy."""
     clip: float = Field(0.2, gt=0)
+    """How far the ratio of probabilities may move from 1."""
 
     # PPO
-    passes: PositiveInt = 2  # over a batch of experience
-    critic: str | None = None  # a verifier to start from; None: the policy with a new head
+    passes: PositiveInt = 2
+    """For PPO, the number of passes over a batch of experience."""
+    critic: str | None = None
+    """For PPO, the verifier that the value model starts from. Unset, it is the policy with a new
+    head."""
     critic_learning_rate: float | None = Field(None, gt=0)
+    """The value model's learning rate, if it differs from `learning_rate`."""
     discount: float = Field(1.0, gt=0, le=1)
+    """For PPO, the discount of later rewards."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
+    """For PPO, the λ of generalised advantage estimation."""

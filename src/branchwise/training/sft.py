@@ -1,18 +1,17 @@
 """Supervised fine-tuning of the policy through TRL, keeping checkpoints on the way."""
 
-import math
 import random
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback, set_seed
+from transformers import set_seed
 
 from branchwise.files import atomic
 from branchwise.models.cards import PolicyCard, policy_identity
-from branchwise.models.loading import context_length, load_model, load_tokenizer
+from branchwise.models.loading import context_length, load_tokenizer
 from branchwise.progress import notice
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.problem import Problem
@@ -47,7 +46,7 @@ def fine_tune(
 
     set_seed(seed)
     rng = random.Random(seed)
-    model, tokenizer = load_model(base), load_tokenizer(base)
+    model, tokenizer = loop.load_trainable(base, settings), load_tokenizer(base)
     data = [_at_most(settings.per_problem, problem, rng) for problem in problems]
     data += rng.sample(practice, min(settings.replay, len(practice)))
     data += found
@@ -71,7 +70,7 @@ def fine_tune(
         settings,
         train_dataset=Dataset.from_list(examples),
         processing_class=tokenizer,
-        callbacks=[_Keeper(settings.checkpoints if checkpoints else 1, keep)],
+        callbacks=[loop.Keeper(settings.checkpoints if checkpoints else 1, keep)],
     )
     curve = trainer.run("SFT")
     save_policy(model, tokenizer, policy, task)
@@ -85,13 +84,3 @@ def _at_most(count: int | None, problem: Problem, rng: random.Random) -> Problem
     if count is None or len(problem.solutions) <= count:
         return problem
     return replace(problem, solutions=tuple(rng.sample(problem.solutions, count)))
-
-
-class _Keeper(TrainerCallback):
-    def __init__(self, count: int, keep: Callable[[int], None]) -> None:
-        self.count, self.keep = count, keep
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        due = {math.ceil(state.max_steps * part / self.count) for part in range(1, self.count)}
-        if state.global_step in due - {state.max_steps}:
-            self.keep(state.global_step)

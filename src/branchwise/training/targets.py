@@ -3,16 +3,21 @@
 import functools
 import random
 import re
+import sys
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.models.cards import VerifierCard
+from branchwise.tables import Picked, outlines
 from branchwise.tasks.format import Codec
+from branchwise.training.examples import fitting
 from branchwise.training.settings import ValueTraining
 
 
@@ -24,44 +29,67 @@ def lambda_returns(values: torch.Tensor, outcome: torch.Tensor, td_lambda: float
     return returns
 
 
-def training_rows(rows: Sequence[Row], settings: ValueTraining, rng: random.Random) -> list[Row]:
-    by_question = defaultdict(list)
-    last = max((row.get("checkpoint") or 0 for row in rows), default=0) * settings.last_checkpoint
-    for row in rows:
-        if row["split"] == "train" and (row.get("checkpoint") or last) >= last:
-            by_question[row["question"]].append(row)
-    chosen = []
+def training_rows(rows: Sequence[Row], settings: ValueTraining, rng: random.Random) -> Picked:
+    by_question: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    first = 0  # of the checkpoints whose rollouts count. A round's rollouts have none.
+    if settings.last_checkpoint:
+        first = max((row.get("checkpoint") or 0 for row in outlines(rows)), default=0)
+    for index, row in enumerate(outlines(rows)):
+        if row["split"] == "train" and (row.get("checkpoint") or first) >= first:
+            by_question[row["question"]].append(index)
+    chosen = array("q")
     for question, own in by_question.items():
         if not (settings.exclude and re.search(settings.exclude, question)):
-            chosen += rng.sample(own, min(settings.per_problem or len(own), len(own)))
+            chosen.extend(rng.sample(own, min(settings.per_problem or len(own), len(own))))
     if not chosen:
         raise InputError(f"exclude: '{settings.exclude}' leaves no problem to train on")
-    return chosen
+    return Picked(rows, chosen)
 
 
-def value_examples(rows: Sequence[Row], codec: Codec, card: VerifierCard) -> list[dict[str, Any]]:
-    """`input_ids`, their `prompt`'s length, the `positions` with a target, and the `targets`."""
-    prompt_of = functools.lru_cache(maxsize=4096)(codec.prompt)
-    low, high = card.score_range
-    examples = []
-    for row in rows:
-        prompt = prompt_of(row["question"])
-        ends = {
-            "value": [0, *row["step_ends"]],  # 0: the bare question, which LiteSearch scores
-            "token": range(len(row["tokens"]) + 1),
-            "outcome": row["step_ends"][-1:],
-            "process": row["step_ends"],
-        }[card.kind]
-        labels = row["step_labels"] if card.kind == "process" else [row["label"]] * len(ends)
-        examples.append(
-            {
-                "input_ids": prompt + row["tokens"],
-                "prompt": len(prompt),
-                "positions": [len(prompt) + end - 1 for end in ends],
-                "targets": [low + (high - low) * label for label in labels],
-            }
-        )
-    return examples
+def labelled_ends(row: Row, kind: str) -> list[tuple[int, float]]:
+    """After how many of a rollout's tokens this kind of verifier learns, and which label."""
+    if kind == "process":
+        return [*zip(row["step_ends"], row["step_labels"], strict=True)]
+    ends = {
+        "value": [0, *row["step_ends"]],  # 0: the bare question, which LiteSearch scores
+        "token": range(len(row["tokens"]) + 1),
+        "outcome": row["step_ends"][-1:],
+    }[kind]
+    return [(end, row["label"]) for end in ends]
+
+
+class ValueExamples(Sequence[dict[str, Any]]):
+    """`input_ids`, their `prompt`'s length, the `positions` with a target, and the `targets`.
+
+    Each is made when it is asked for. Rollouts that do not fit the `context` are left out.
+    """
+
+    def __init__(
+        self, rows: Sequence[Row], codec: Codec, card: VerifierCard, context: int = sys.maxsize
+    ) -> None:
+        self._card = card
+        prompt_of = functools.cache(lambda question: array("i", codec.prompt(question)))
+        self.prompts = [prompt_of(row["question"]) for row in outlines(rows)]
+        lengths = np.fromiter((row["length"] for row in outlines(rows)), np.int64)
+        lengths += np.fromiter(map(len, self.prompts), np.int64)
+        kept = fitting(lengths, context)
+        self.rows, self.lengths = Picked(rows, kept), lengths[kept]
+        self.prompts = [self.prompts[index] for index in kept]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        row, prompt, (low, high) = self.rows[index], self.prompts[index], self._card.score_range
+        ends, labels = zip(*labelled_ends(row, self._card.kind), strict=True)
+        return {
+            "input_ids": [*prompt, *row["tokens"]],
+            "prompt": len(prompt),
+            "positions": [len(prompt) + end - 1 for end in ends],
+            "targets": [low + (high - low) * label for label in labels],
+        }
 
 
 def scrambled(row: Row, rng: random.Random) -> Row:

@@ -1,11 +1,18 @@
 """The head that turns a backbone's last hidden state into a value, and optionally a posterior."""
 
 import math
+from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
+from torch.nn.functional import linear
 
+from branchwise.errors import InputError
 from branchwise.models.cards import Uncertainty
+
+HEAD = "head.safetensors"
 
 
 class ValueHead(nn.Module):
@@ -30,16 +37,27 @@ class ValueHead(nn.Module):
         """The mean (...,), and the spread (..., components) that an index ζ is multiplied by."""
         with torch.autocast(hidden.device.type, enabled=False):
             hidden = hidden.float()
-            mean = self.mean(hidden).squeeze(-1)
+            # FSDP hands over the weights in half precision too.
+            mean = linear(hidden, self.mean.weight.float(), self.mean.bias.float()).squeeze(-1)
             if self.uncertainty is None:
                 return mean, None
-            weights = self.uncertainty.u * self.learned + self.uncertainty.p0 * self.prior
+            weights = self.uncertainty.u * self.learned.float() + self.uncertainty.p0 * self.prior
             return mean, hidden.detach() @ weights  # no gradient into the backbone
+
+
+def load_head(head: nn.Module, folder: str | Path) -> None:
+    try:
+        head.load_state_dict(load_file(Path(folder, HEAD)))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"{Path(folder, HEAD)} is missing or damaged: {error}") from None
 
 
 def value_loss(
     mean: torch.Tensor, spread: torch.Tensor | None, target: torch.Tensor
 ) -> torch.Tensor:
     """Squared error a position. With a spread, it is UVM's equation 4 in closed form."""
-    error = (mean - target) ** 2
-    return error if spread is None else error + (spread**2).mean(dim=-1)
+    return (mean - target) ** 2 + spread_loss(spread)
+
+
+def spread_loss(spread: torch.Tensor | None) -> torch.Tensor | float:
+    return 0.0 if spread is None else (spread**2).mean(dim=-1)

@@ -4,17 +4,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import nn
 
 from branchwise.errors import InputError
 from branchwise.models.cards import VerifierCard
-from branchwise.models.loading import load_model
-from branchwise.verifiers.heads import ValueHead
+from branchwise.models.loading import load_model, text_config
+from branchwise.verifiers.heads import HEAD, ValueHead, load_head
 
 BACKBONE = "backbone"
-HEAD = "head.safetensors"
+
+
+def as_value(output: torch.Tensor, card: VerifierCard) -> torch.Tensor:
+    if card.calibration is None:
+        return output
+    (slope, shift), (low, high) = card.calibration, card.score_range
+    return low + (high - low) * (slope * output + shift).sigmoid()
 
 
 class Verifier(nn.Module):
@@ -22,15 +27,21 @@ class Verifier(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.card = card
-        self.head = ValueHead(backbone.config.hidden_size, card.uncertainty)
+        self.head = ValueHead(text_config(backbone).hidden_size, card.uncertainty)
+        self._no_split_modules = backbone._no_split_modules  # the layers that FSDP shards apart
 
     def forward(
-        self, input_ids: torch.Tensor, **packing: Any
+        self, input_ids: torch.Tensor, raw: bool = False, **packing: Any
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The value after every token. Rows are padded on the right, where no mask is needed."""
+        """The value after every token. Rows are padded on the right, where no mask is needed.
+
+        `raw` asks for the head's output as it is, without the card's calibration.
+        """
+        if "attention_mask" in packing:  # CUDA's attention wants it in the weights' precision
+            packing["attention_mask"] = packing["attention_mask"].to(self.backbone.dtype)
         hidden = self.backbone(input_ids=input_ids, use_cache=False, **packing).last_hidden_state
-        mean, spread = self.head(hidden)
-        return mean, spread
+        output, spread = self.head(hidden)
+        return output if raw else as_value(output, self.card), spread
 
     def save(self, folder: Path) -> None:
         # Left to decide, PEFT asks the Hub about a base that is itself an adapter's folder.
@@ -43,12 +54,13 @@ class Verifier(nn.Module):
     def load(cls, folder: str | Path, backbone: Any = None) -> Self:
         """`backbone` is the folder's own, if the caller has loaded it in a way of its own."""
         card = VerifierCard.load(folder)
+        if card.probe:
+            raise InputError(
+                f"{folder} is a probe, and this needs a verifier with its own backbone"
+            )
         if backbone is None:
             backbone = load_model(Path(folder, BACKBONE), with_lm_head=False)
         verifier = cls(backbone, card)
         verifier.head.to(backbone.device)
-        try:
-            verifier.head.load_state_dict(load_file(Path(folder, HEAD)))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise InputError(f"{Path(folder, HEAD)} is missing or damaged: {error}") from None
+        load_head(verifier.head, folder)
         return verifier.eval()

@@ -17,6 +17,7 @@ from transformers import (
 
 from branchwise.errors import InputError
 from branchwise.models.loading import Loading, context_length, load_tokenizer, load_whole
+from branchwise.tasks import literal
 
 SHEPHERD_TAG = "ки"
 QWEN_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
@@ -26,7 +27,8 @@ CLASSIFIED_AT_ONCE = 32
 
 class StepModel(NamedTuple):
     model: Any
-    encode: Callable[[str, Sequence[str]], list[int]]
+    tokenizer: Any
+    encode: Callable[[str, Sequence[str]], list[int]]  # of a question and steps, both quoted
     log_odds: Callable[[torch.Tensor], torch.Tensor]  # of "right", from a final hidden state
 
 
@@ -35,9 +37,9 @@ def math_shepherd(name: str, loading: Loading) -> StepModel:
 
     def encode(question: str, steps: Sequence[str]) -> list[int]:
         tagged = "\n".join(f"{step} {SHEPHERD_TAG}" for step in steps)
-        return list(tokenizer.encode(f"{question} {tagged}"))
+        return literal.encode(tokenizer, f"{question} {tagged}", add_special_tokens=True)
 
-    return StepModel(model, encode, _plus_against_minus(model, tokenizer))
+    return StepModel(model, tokenizer, encode, _plus_against_minus(model, tokenizer))
 
 
 def rlhflow(name: str, loading: Loading) -> StepModel:
@@ -49,7 +51,7 @@ def rlhflow(name: str, loading: Loading) -> StepModel:
             turns += [{"role": "user", "content": step}, {"role": "assistant", "content": "+"}]
         return _chat(tokenizer, turns[:-1], add_generation_prompt=True)
 
-    return StepModel(model, encode, _plus_against_minus(model, tokenizer))
+    return StepModel(model, tokenizer, encode, _plus_against_minus(model, tokenizer))
 
 
 def qwen(name: str, loading: Loading) -> StepModel:
@@ -67,7 +69,7 @@ def qwen(name: str, loading: Loading) -> StepModel:
         tokens = _chat(tokenizer, [{"role": role, "content": text} for role, text in roles])
         return tokens[: len(tokens) - tokens[::-1].index(tag)]
 
-    return StepModel(model, encode, lambda hidden: log_odds(model.score(hidden)))
+    return StepModel(model, tokenizer, encode, lambda hidden: log_odds(model.score(hidden)))
 
 
 def skywork(name: str, loading: Loading) -> StepModel:
@@ -75,15 +77,17 @@ def skywork(name: str, loading: Loading) -> StepModel:
         return nn.ModuleDict({"summary": nn.Linear(size, 1)})
 
     model, tokenizer = _load(_qwen2_with("v_head", head), name, loading)
-    newline = _ids(tokenizer, "\n")[-1]
+    newline = literal.encode(tokenizer, "\n")[-1]
 
     def encode(question: str, steps: Sequence[str]) -> list[int]:
-        tokens = _ids(tokenizer, f"{tokenizer.bos_token or ''}{question}\n")
+        tokens = literal.encode(tokenizer, f"{tokenizer.bos_token or ''}{question}\n")
         for line in "\n".join(steps).split("\n"):
-            tokens += [*_ids(tokenizer, line), newline]
+            tokens += [*literal.encode(tokenizer, line), newline]
         return tokens
 
-    return StepModel(model, encode, lambda hidden: log_odds(model.v_head["summary"](hidden)))
+    return StepModel(
+        model, tokenizer, encode, lambda hidden: log_odds(model.v_head["summary"](hidden))
+    )
 
 
 def trl(name: str, loading: Loading, separator: str = "\n") -> StepModel:
@@ -92,12 +96,12 @@ def trl(name: str, loading: Loading, separator: str = "\n") -> StepModel:
 
     def encode(question: str, steps: Sequence[str]) -> list[int]:
         tokens = [tokenizer.bos_token_id] if tokenizer.bos_token_id is not None else []
-        tokens += _ids(tokenizer, question)
+        tokens += literal.encode(tokenizer, question)
         for step in steps:
-            tokens += _ids(tokenizer, step) + _ids(tokenizer, separator)
+            tokens += literal.encode(tokenizer, step) + literal.encode(tokenizer, separator)
         return tokens
 
-    return StepModel(model, encode, lambda hidden: log_odds(head(hidden)))
+    return StepModel(model, tokenizer, encode, lambda hidden: log_odds(head(hidden)))
 
 
 STEP_FORMATS: dict[str, Callable[..., StepModel]] = {
@@ -143,10 +147,12 @@ def classifier_input(
     """A chat for a chat model, and else a pair of texts. For training and for scoring."""
     longest = min(context_length(model), tokenizer.model_max_length)
     if tokenizer.chat_template:
+        question, answer = map(literal.quoter(tokenizer), (question, answer))
         turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
         return {"input_ids": _chat(tokenizer, turns)[-longest:]}
     tokenizer.truncation_side = "left"
-    encoded = dict(tokenizer([(question, answer)], truncation=True, max_length=longest))
+    options = {"truncation": True, "max_length": longest, "split_special_tokens": True}
+    encoded = dict(tokenizer([(question, answer)], **options))
     return {name: rows[0] for name, rows in encoded.items()}
 
 
@@ -174,15 +180,13 @@ def _qwen2_with(attribute: str, head: Callable[[int], nn.Module]) -> type:
 
 
 def _plus_against_minus(model: Any, tokenizer: Any) -> Callable[[torch.Tensor], torch.Tensor]:
-    signs = [_ids(tokenizer, sign)[-1] for sign in "-+"]
+    signs = [literal.encode(tokenizer, sign)[-1] for sign in "-+"]
     return lambda hidden: log_odds(model.get_output_embeddings()(hidden)[:, signs])
-
-
-def _ids(tokenizer: Any, text: str) -> list[int]:
-    return list(tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
 def _chat(tokenizer: Any, turns: list[dict[str, str]], **options: Any) -> list[int]:
     if not tokenizer.chat_template:
         raise InputError(f"{tokenizer.name_or_path} has no chat template, which its format needs")
-    return _ids(tokenizer, tokenizer.apply_chat_template(turns, tokenize=False, **options))
+    return literal.encode(
+        tokenizer, tokenizer.apply_chat_template(turns, tokenize=False, **options)
+    )

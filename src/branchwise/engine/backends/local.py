@@ -1,6 +1,6 @@
 """The torch back end: all draws in flight advance together, one token a step."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from branchwise.engine.guessing import Guesser
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.sampling import sample_tokens
 from branchwise.engine.trie import Cursor, Meter
+from branchwise.models.loading import text_config
 from branchwise.tasks.format import Codec
 
 MAX_ROWS = 2048
@@ -19,13 +21,15 @@ MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}  # rows × vocabulary in one step
 
 
 class LocalPolicy(Policy):
-    def __init__(self, runner: Runner, codec: Codec) -> None:
+    def __init__(self, runner: Runner, codec: Codec, free_rows: int = 0) -> None:
+        """A pass of fewer rows than `free_rows` is filled up with guesses."""
         super().__init__(codec, runner.context)
+        self._free_rows, self._guesser = free_rows, Guesser()
         self.runner = runner
         self.runners = [runner]
         self._rows: list[Draft] = []
         most_logits = MAX_LOGITS.get(runner.device.type, MAX_LOGITS["cpu"])
-        self._max_rows = max(1, min(MAX_ROWS, most_logits // runner.model.config.vocab_size))
+        self._max_rows = max(1, min(MAX_ROWS, most_logits // text_config(runner.model).vocab_size))
         self._row_limit = self._max_rows
 
     @property
@@ -33,7 +37,13 @@ class LocalPolicy(Policy):
         return bool(self._rows)
 
     def in_flight(self) -> Iterator[list[int]]:
-        return (row.cursor.tokens for row in self._rows)
+        yield from (row.cursor.tokens for row in self._rows)
+        if self.runner.tapped:  # draws that wait for their siblings are in no tree yet
+            for order in dict.fromkeys(row.order for row in self._rows):
+                yield from order.ended
+
+    def drafts(self, owner: Any) -> list[Draft]:
+        return [row for row in self._rows if row.order.owner is owner]
 
     def cancel(self, owners: Collection[Any]) -> None:
         self._rows = [row for row in self._rows if row.order.owner not in owners]
@@ -42,25 +52,62 @@ class LocalPolicy(Policy):
         alike = defaultdict(list)
         for number, draw in enumerate(order.request.draws):
             alike[draw.parent, draw.sampling, draw.max_tokens].append(number)
-        self._rows += [Draft.of(order, draws) for draws in alike.values()]
+        self._rows += (new := [Draft.of(order, draws) for draws in alike.values()])
+        for row in new if len(self._rows) < self._free_rows else ():
+            self._guesser.learn(row.cursor.tokens)
 
     def step(self) -> Completed:
-        running, waiting = self._rows[: self._row_limit], self._rows[self._row_limit :]
+        running, waiting = self._batch()
+        if has_spare_rows := not waiting and len(running) < self._free_rows:
+            running, waiting = self._with_guesses(running)
         picks = self._sample(running, self.runner.logits([row.cursor for row in running])[:, 0])
         parts = [part for row in running for part in _split(row, picks)]
         going_on, completed = [], []
         for row, (token, logprob) in parts:
-            if row.append(self.codec, token, logprob):
+            is_done = row.append(self.codec, token, logprob)
+            if has_spare_rows:
+                self._guesser.learn(row.cursor.tokens, 1)
+            if is_done:
                 completed += row.deliver()
             else:
                 going_on.append(row)
         self._rows = going_on + waiting
+        if has_spare_rows:  # neighbours share the reading of their prefix
+            self._rows.sort(key=lambda row: row.cursor.tokens)
         # Rows that do not fit in the cache together would evict each other at every token.
         if self.runner.overflowed:
             self._row_limit = max(1, len(running) * 2 // 3)
         else:
             self._row_limit = min(self._max_rows, self._row_limit + (len(going_on) < len(parts)))
         return completed
+
+    def _with_guesses(self, rows: list[Draft]) -> tuple[list[Draft], list[Draft]]:
+        """Rows that were guessed right advance alone, as they need no pass. Then all get one."""
+        if known := [row for row in rows if self.runner.knows(row.cursor)]:
+            return known, [row for row in rows if row not in known]
+        spare = self._free_rows - len(rows)
+        guesses = self._guesser.guesses([row.cursor.tokens for row in rows], spare)
+        cursors = [row.cursor.fork() for row in rows]
+        for row, cursor, guess in zip(rows, cursors, guesses, strict=True):
+            cursor.tokens += guess[: row.max_tokens - row.drawn - 1]
+        self.runner.hidden(cursors)
+        return rows, []
+
+    def _batch(self) -> tuple[list[Draft], list[Draft]]:
+        """The rows that advance in this step, and those that wait."""
+        if self.most_rows is None:
+            return self._rows[: self._row_limit], self._rows[self._row_limit :]
+        running: list[Draft] = []
+        waiting: list[Draft] = []
+        taken: Counter[object] = Counter()
+        # Where there are too many clients for a share each, the shares shrink.
+        clients = len({row.order.owner.client for row in self._rows})
+        share = min(self.most_rows, max(1, self._row_limit // clients))
+        for row in self._rows:
+            taken[client := row.order.owner.client] += 1
+            fits = taken[client] <= share and len(running) < self._row_limit
+            (running if fits else waiting).append(row)
+        return running, waiting
 
     def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
         picks = []
@@ -116,6 +163,7 @@ def _split(row: Draft, picks: Iterator[Pick]) -> list[tuple[Draft, Pick]]:
     parties = defaultdict(list)
     for draw, pick in zip(row.draws, picks, strict=False):
         parties[pick].append(draw)
-    (first, row.draws), *others = parties.items()
-    forks = [(replace(row, draws=draws, cursor=row.cursor.fork()), pick) for pick, draws in others]
+    first, *others = parties
+    forks = [(replace(row, draws=parties[pick], cursor=row.cursor.fork()), pick) for pick in others]
+    row.draws = parties[first]
     return [(row, first), *forks]

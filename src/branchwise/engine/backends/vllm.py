@@ -1,12 +1,15 @@
-"""The vLLM back end, in this process. Its engine is stepped, so draws join running batches."""
+"""The vLLM back end, in a child process. Its engine is stepped, so draws join running batches."""
 
 import itertools
 import os
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
-from branchwise.engine.settings import EngineSettings
+from branchwise.engine.settings import EngineSettings, Needs
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError, needs_extra
 from branchwise.models.loading import adapter_chain, adapter_config, model_folder
@@ -16,10 +19,23 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocate
 MAX_TOP_TOKENS = 128
 
 
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """A spawned child runs its parent's script again, be that a stage or the user's own."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 class VllmPolicy(Policy):
     def __init__(self, name: str, codec: Codec, context: int, settings: EngineSettings) -> None:
         super().__init__(codec, context)
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # or it opens a socket to find out
+        # A forked child cannot use CUDA once this process has so much as looked for a device.
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # our output is data
         with needs_extra("vllm", "backend=vllm"):
             from vllm import LLM, SamplingParams
             from vllm.lora.request import LoRARequest
@@ -35,19 +51,20 @@ class VllmPolicy(Policy):
             fitting = next((size for size in LORA_RANKS if size >= rank), rank)
             lora_options = {"enable_lora": True, "max_lora_rank": fitting}
         self._parameters, self._deltas = SamplingParams, RequestOutputKind.DELTA
-        self._engine = LLM(
-            str(base),
-            dtype=settings.dtype,
-            skip_tokenizer_init=True,
-            trust_remote_code=settings.trust_remote_code,
-            tensor_parallel_size=settings.tensor_parallel,
-            gpu_memory_utilization=settings.memory_share,
-            max_model_len=context,
-            max_logprobs=MAX_TOP_TOKENS,
-            enable_prefix_caching=settings.cache,
-            generation_config="vllm",  # not the model's own default penalties
-            **lora_options,
-        ).llm_engine
+        with _without_main_module():
+            self._engine = LLM(
+                str(base),
+                dtype=settings.dtype,
+                skip_tokenizer_init=True,
+                trust_remote_code=settings.trust_remote_code,
+                tensor_parallel_size=settings.tensor_parallel,
+                gpu_memory_utilization=settings.memory_share,
+                max_model_len=context,
+                max_logprobs=MAX_TOP_TOKENS,
+                enable_prefix_caching=settings.cache,
+                generation_config="vllm",  # not the model's own default penalties
+                **lora_options,
+            ).llm_engine
         self._names = map(str, itertools.count())
         self._drafts: dict[str, Draft] = {}
         self._completed: Completed = []
@@ -56,8 +73,12 @@ class VllmPolicy(Policy):
     def busy(self) -> bool:
         return bool(self._drafts or self._completed)
 
-    def lacks(self, logprobs: bool, top_tokens: int) -> str | None:
-        return f"more than {MAX_TOP_TOKENS} top tokens" if top_tokens > MAX_TOP_TOKENS else None
+    def lacks(self, needs: Needs) -> str | None:
+        too_many = needs.top_tokens > MAX_TOP_TOKENS
+        return f"more than {MAX_TOP_TOKENS} top tokens" if too_many else None
+
+    def close(self) -> None:
+        self._engine.engine_core.shutdown()
 
     def submit(self, order: Order) -> None:
         for number in range(len(order.request.draws)):

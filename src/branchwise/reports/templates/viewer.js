@@ -1,13 +1,11 @@
-"use strict";
-const ROW_HEIGHT = 24, REPLAY_MILLISECONDS = 350, MOST_INDENT = 32;
-const $ = (id) => document.getElementById(id);
+// The list of rows, the controls, and the address that remembers them.
+const ROW_HEIGHT = 24, REPLAY_MILLISECONDS = 500, MOST_INDENT = 20, ADDRESS_MILLISECONDS = 100;
+const SWITCHES = ["wrong", "merged", "thinking"];
 const { fields, trees } = JSON.parse($("data").textContent);
-let tree, nodes = [], shown = [], selected, replay;
+let tree, nodes = [], expanded = [], shown = [], range, selected, replay, addressing, byPointer;
 
-function element(tag, text, className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-const figure = (value) => (value === null ? "" : value.toFixed(3));
+const frame = () => +$("frame").value;
+const replaying = () => frame() < +$("frame").max || !!replay;
 
 function listProblems() {
   const verdicts = { true: "✓", false: "✗", null: "·" };
@@ -15,66 +13,47 @@ function listProblems() {
     const question = one.nodes[0][fields.indexOf("text")].slice(0, 80);
     const seed = one.seed === null ? "" : ` (seed ${one.seed})`;
     const label = `${verdicts[one.correct]} ${one.id}: ${question}${seed}`;
-    return $("wrong").checked && one.correct !== false ? [] : [new Option(label, at)];
+    const wanted = !$("wrong").checked || one.correct === false;
+    return wanted ? [new Option(label, at, false, one === tree)] : [];
   });
   $("problem").replaceChildren(...options);
-  openProblem();
+  if (!tree || tree !== trees[$("problem").value]) openProblem();
+  else remember();
 }
 
 function openProblem() {
   stopReplay();
-  tree = trees[$("problem").value] ?? { nodes: [], solutions: [], chosen: null };
-  nodes = tree.nodes.map((row, index) => ({
-    ...Object.fromEntries(fields.map((name, at) => [name, row[at]])), index, children: [],
-  }));
-  // Nodes are stored in the order of their creation, so an expansion is a run of siblings.
-  let frame = 0, expanded;
-  for (const node of nodes) {
-    node.above = nodes[node.parent];
-    node.level = node.above ? node.above.level + 1 : 0;
-    node.above?.children.push(node);
-    const state = node.above?.merged_into ?? node.parent;
-    const goesOn = node.rollout && node.above.rollout;
-    if (node.above && !goesOn && state !== expanded) [frame, expanded] = [frame + 1, state];
-    node.frame = frame;
-  }
-  for (let node = nodes[tree.chosen]; node; node = node.above) node.chosen = true;
-  const scored = nodes.map((node) => node.value).filter((value) => value !== null);
-  tree.range = scored.reduce(([a, b], v) => [Math.min(a, v), Math.max(b, v)], [0, 1]);
-  const rank = (node) => (node.chosen ? Infinity : node.value ?? -Infinity);
-  for (const node of nodes) {
-    node.children.sort((a, b) => rank(b) - rank(a) || a.index - b.index);
-  }
-  $("frame").max = frame;
-  $("frame").value = frame;
-  $("tree").classList.toggle("wrong", tree.correct === false);
+  tree = trees[$("problem").value];
+  ({ nodes, expanded } = linked(tree ?? { nodes: [], solutions: [] }, fields));
+  const values = nodes.map((node) => node.value).filter((value) => value !== null);
+  range = values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [0, 1]);
+  $("frame").max = expanded.length - 1;
+  $("frame").value = expanded.length - 1;
+  document.body.classList.toggle("wrong", tree?.correct === false);
   selected = nodes[0];
   arrange();
 }
 
 function arrange() {
-  const frame = +$("frame").value;
-  const wanted = (node) =>
-    node.frame <= frame && ($("merged").checked || node.merged_into === null || node.children.length);
-  const stack = nodes.filter((node) => !node.above && wanted(node)).reverse();
-  for (shown = []; stack.length; ) {
-    const node = stack.pop();
-    shown.push(node);
-    if (!node.folded) for (const child of node.children.toReversed()) if (wanted(child)) stack.push(child);
-  }
+  const roots = gather(nodes, frame(), $("merged").checked, $("thinking").checked);
+  const row = rowOf(selected);
+  for (let above = row?.home; above; above = above.home) above.folded = false;
+  shown = flattened(roots);
   $("rows").style.height = `${shown.length * ROW_HEIGHT}px`;
-  $("status").textContent = nodes.length
-    ? `${tree.method}: expansion ${frame} of ${$("frame").max}, ${shown.length} of ${nodes.length} nodes`
+  $("status").textContent = tree
+    ? `${tree.method}: expansion ${frame()} of ${$("frame").max}, ${shown.length} rows for ${nodes.length} nodes`
     : "No answer is wrong.";
-  while (selected && !shown.includes(selected)) selected = selected.above;
-  select(selected ?? shown[0]);
+  select(row ?? shown[0]);
 }
 
+const isExpanding = (node) => replaying() && node === rowOf(expanded[frame()]);
+
 function fate(node) {
-  if (node.index === tree.chosen) return "chosen";
+  if (isExpanding(node)) return "expanding";
+  if (node === rowOf(nodes[tree.chosen]) && !replaying()) return "chosen";
   if (node.merged_into !== null) return "merged";
   if (node.pruned) return "pruned";
-  if (tree.solutions.includes(node.index)) return "candidate";
+  if (node.candidate) return "candidate";
   return node.finished ? "finished" : node.rollout ? "rollout" : "";
 }
 
@@ -83,18 +62,21 @@ function draw() {
   const first = Math.floor($("tree").scrollTop / ROW_HEIGHT);
   const count = Math.ceil($("tree").clientHeight / ROW_HEIGHT) + 1;
   const rows = shown.slice(first, first + count).map((node, at) => {
-    const row = element("div", "", `row ${node.chosen ? "chosen" : fate(node)}`);
+    const row = element("div", "", `row ${fate(node)} ${node.taken ? "chosen" : ""}`);
     const mark = node.children.length ? (node.folded ? "▸" : "▾") : " ";
-    const step = element("span", `${mark} ${node.text.trim().replaceAll("\n", " ⏎ ")}`, "step");
-    step.style.paddingLeft = `${Math.min(node.level, MOST_INDENT) * 14}px`;
-    const value = element("span", figure(node.value), "figure bar"), [low, high] = tree.range;
+    const more = node.hidden ? `[${node.hidden + 1} steps of thinking] ` : "";
+    const text = node.text.trim().replaceAll("\n", " ⏎ ") || "(end of text)";
+    const step = element("span", `${mark} ${more}${text}`, "step");
+    step.style.paddingLeft = `${Math.min(node.indent, MOST_INDENT) * 14}px`;
+    const value = element("span", figure(node.value), "figure bar"), [low, high] = range;
     value.style.setProperty("--share", `${(100 * ((node.value ?? low) - low)) / (high - low)}%`);
-    row.append(step, value, element("span", figure(node.deviation), "figure"));
+    row.append(step, element("span", node.copies > 1 ? `×${node.copies}` : "", "figure"), value);
+    row.append(element("span", figure(node.deviation), "figure"));
     row.append(element("span", node.visits || "", "figure"), element("span", fate(node), "fate"));
     Object.assign(row, { id: `node-${node.index}`, role: "treeitem", ariaLevel: node.level + 1 });
     row.ariaSelected = node === selected;
     if (node.children.length) row.ariaExpanded = !node.folded;
-    row.classList.toggle("new", node.frame === +$("frame").value && node.frame < $("frame").max);
+    row.classList.toggle("new", replaying() && node.frame === frame() && !!node.above);
     row.style.top = `${(first + at) * ROW_HEIGHT}px`;
     row.onclick = () => (node === selected ? fold(!node.folded) : select(node));
     return row;
@@ -104,20 +86,39 @@ function draw() {
 
 function select(node) {
   selected = node;
-  const path = [];
-  for (let step = node; step; step = step.above) path.push(step.above ? step.text : `${step.text}\n\n`);
-  $("path").textContent = path.reverse().join("");
-  const facts = node && {
-    value: figure(node.value), uncertainty: figure(node.deviation), prior: figure(node.prior),
-    visits: node.visits, "mean backed up": figure(node.q), children: node.children.length,
-    "merged into": nodes[node.merged_into]?.text ?? "", expansion: node.frame,
-  };
-  const known = Object.entries(facts ?? {}).filter(([, fact]) => fact !== "");
-  $("facts").replaceChildren(...known.flatMap(([k, v]) => [element("dt", k, "faint"), element("dd", v)]));
+  describe(node);
   const top = shown.indexOf(node) * ROW_HEIGHT, view = $("tree");
-  view.scrollTop = Math.max(Math.min(view.scrollTop, top), top + ROW_HEIGHT - view.clientHeight);
+  const below = replaying() ? view.clientHeight / 2 : ROW_HEIGHT; // room for the new children
+  view.scrollTop = Math.max(Math.min(view.scrollTop, top), top + below - view.clientHeight);
   view.setAttribute("aria-activedescendant", `node-${node?.index}`);
   draw();
+  remember();
+}
+
+// Browsers limit how often the address may change, so a held key changes it only at the end.
+function remember() {
+  clearTimeout(addressing);
+  addressing = setTimeout(() => {
+    const place = new URLSearchParams();
+    if (tree) place.set("problem", tree.id);
+    if (tree && tree.seed !== null) place.set("seed", tree.seed);
+    if (selected) place.set("node", selected.index);
+    if (frame() < +$("frame").max) place.set("expansion", frame());
+    for (const name of SWITCHES) if ($(name).checked) place.set(name, 1);
+    history.replaceState(null, "", `#${place}`);
+  }, ADDRESS_MILLISECONDS);
+}
+
+function recall() {
+  const place = new URLSearchParams(location.hash.slice(1));
+  for (const name of SWITCHES) $(name).checked = place.has(name);
+  const seeded = (one) => !place.has("seed") || `${one.seed}` === place.get("seed");
+  tree = trees.find((one) => one.id === place.get("problem") && seeded(one));
+  listProblems();
+  openProblem();
+  if (place.has("expansion")) $("frame").value = place.get("expansion");
+  selected = nodes[place.get("node")] ?? selected;
+  arrange();
 }
 
 function move(rows) {
@@ -127,20 +128,21 @@ function move(rows) {
 function fold(folded) {
   if (!selected) return;
   if (selected.children.length && folded !== !!selected.folded) selected.folded = folded;
-  else if (folded) selected = selected.above ?? selected;
+  else if (folded) selected = selected.home ?? selected;
   arrange();
 }
 
-function showFrame(frame) {
-  $("frame").value = frame;
-  selected = nodes.find((node) => node.frame === +$("frame").value);
+function showFrame(number) {
+  $("frame").value = number;
+  selected = expanded[frame()] ?? nodes[0];
+  if (selected) selected.folded = false;
   arrange();
 }
 
 function showChosen() {
-  for (const node of nodes) if (node.chosen) node.folded = false;
+  stopReplay();
   $("frame").value = $("frame").max;
-  selected = nodes[tree.chosen] ?? selected;
+  selected = nodes[tree?.chosen] ?? selected;
   arrange();
 }
 
@@ -150,11 +152,11 @@ function stopReplay() {
 }
 
 function toggleReplay() {
-  if (replay) return stopReplay();
-  const atEnd = () => $("frame").value === $("frame").max;
+  const atEnd = () => frame() === +$("frame").max;
+  if (replay) return stopReplay(), draw();
   if (atEnd()) showFrame(0);
   $("play").textContent = "Pause";
-  replay = setInterval(() => (atEnd() ? stopReplay() : showFrame(+$("frame").value + 1)), REPLAY_MILLISECONDS);
+  replay = setInterval(() => (atEnd() ? showChosen() : showFrame(frame() + 1)), REPLAY_MILLISECONDS);
 }
 
 function turn(by) {
@@ -169,20 +171,27 @@ const keys = {
   PageDown: () => move(page()), PageUp: () => move(-page()),
   End: () => move(Infinity), Home: () => move(-Infinity),
   ArrowLeft: () => fold(true), ArrowRight: () => fold(false),
-  "]": () => showFrame(+$("frame").value + 1), "[": () => showFrame($("frame").value - 1),
+  "]": () => showFrame(frame() + 1), "[": () => showFrame(frame() - 1),
   n: () => turn(1), p: () => turn(-1), c: showChosen, " ": toggleReplay,
-  w: () => $("wrong").click(), m: () => $("merged").click(),
+  w: () => $("wrong").click(), m: () => $("merged").click(), t: () => $("thinking").click(),
 };
-$("tree").onkeydown = (event) => {
-  if (!(event.key in keys) || event.ctrlKey || event.metaKey || event.altKey) return;
+document.onpointerdown = () => (byPointer = true);
+document.onkeydown = (event) => {
+  if (event.key === "Tab") byPointer = false;
+  if (!Object.hasOwn(keys, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+  // A control that was reached by Tab keeps the keys that operate it.
+  const operating = event.key.length > 1 || event.key === " ";
+  if (operating && !byPointer && event.target.matches("select, input, button, summary, aside")) return;
   event.preventDefault();
+  $("tree").focus();
   keys[event.key]();
 };
 $("tree").onscroll = window.onresize = draw;
+window.onhashchange = recall;
 $("problem").onchange = openProblem;
 $("wrong").onchange = listProblems;
-$("merged").onchange = arrange;
-$("frame").oninput = () => showFrame($("frame").value);
+$("merged").onchange = $("thinking").onchange = arrange;
+$("frame").oninput = () => showFrame(frame());
 $("play").onclick = toggleReplay;
-listProblems();
+recall();
 $("tree").focus();

@@ -1,10 +1,12 @@
 """Step-level beam search (TS-LLM's BFS; UVM's Algorithm 2)."""
 
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
+@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
 def beam(tree: Tree) -> Search[list[Node]]:
     size, wanted = tree.settings.beam, tree.settings.n or tree.settings.beam
     paths: list[Node] = [tree.root]

@@ -2,6 +2,7 @@
 
 import math
 
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
@@ -9,6 +10,7 @@ from branchwise.search.tree import Tree
 ROUNDS = 1000
 
 
+@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "prune_ratio", "prune_value"])
 def dfs(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     floor = -math.inf if settings.prune_value is None else settings.prune_value

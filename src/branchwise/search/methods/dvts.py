@@ -1,12 +1,14 @@
 """Diverse verifier tree search (Beeching et al. 2024): independent beams of one."""
 
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
+@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
 def dvts(tree: Tree) -> Search[list[Node]]:
-    subtrees = tree.settings.n or tree.settings.beam
+    subtrees = tree.affordable(tree.settings.n or tree.settings.beam)
     tips = [tree.root, *(tree.new_root() for _ in range(subtrees - 1))]
     solutions: list[Node] = []
     while tips:

@@ -2,6 +2,7 @@
 
 import math
 
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.selection import Frontier
@@ -12,6 +13,7 @@ TERMINALS = 5
 GOOD_ENOUGH = 0.8
 
 
+@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "expected_accuracy"])
 def litesearch(tree: Tree) -> Search[list[Node]]:
     (greedy,) = yield from tree.roll_out([tree.root], greedy=True)
     greedy_value = tree.probability(greedy.value) if greedy.finished else 0.0
@@ -33,7 +35,8 @@ def litesearch(tree: Tree) -> Search[list[Node]]:
         if len(terminals) >= (tree.settings.n or TERMINALS):
             break
     # The greedy solution is paid for, so it competes too, unless the search found it again.
-    return terminals + [greedy] * all(greedy.state != terminal.state for terminal in terminals)
+    found_again = any(greedy.state == terminal.state for terminal in terminals)
+    return terminals if found_again else [*terminals, greedy]
 
 
 def children_needed(tree: Tree, node: Node, greedy_value: float) -> int:

@@ -1,11 +1,17 @@
 """Classic MCTS (TS-LLM, section 3.2.2): each descent runs to a terminal, and backs that up."""
 
-from branchwise.search.methods.puct import ROUNDS, back_up, select_child
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
+from branchwise.search.puct import ROUNDS, back_up, select_child
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
+@method(
+    needs_verifier=True,
+    needs_priors=True,
+    reads=[*SELECTING, *WIDTHS, "rounds", "c_base", "c_init"],
+)
 def mcts(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []
     for _ in range(tree.settings.rounds or ROUNDS):
@@ -19,4 +25,5 @@ def mcts(tree: Tree) -> Search[list[Node]]:
             solutions.append(leaf)
         if len(solutions) == (tree.settings.n or 1):
             break
+        yield from tree.walked(path)
     return solutions

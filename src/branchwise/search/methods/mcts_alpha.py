@@ -1,40 +1,55 @@
 """MCTS-α (TS-LLM, section 3.2.2): simulate, commit to a move, and reuse the subtree below it."""
 
-from branchwise.search.methods.puct import simulate, weighted_choice
+from contextlib import suppress
+
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
+from branchwise.search.puct import simulate, weighted_choice
 from branchwise.search.requests import Search
-from branchwise.search.tree import Tree
+from branchwise.search.tree import Retracing, Tree
 
 # Appendix D.5: what makes several searches of one tree differ.
 NOISE = 0.25
 MOVE_TEMPERATURE = 1.0
 
 
+OWN = ("c_base", "c_init", "leaves", "simulations", "move_temperature", "noise", "noise_alpha")
+
+
+@method(needs_verifier=True, needs_priors=True, reads=[*SELECTING, *WIDTHS, *OWN])
 def mcts_alpha(tree: Tree) -> Search[list[Node]]:
+    games = tree.settings.n or 1
+    solutions: list[Node] = []
+    with suppress(Retracing):  # then the games so far vote
+        for game in range(games):
+            if game and tree.settings.trees == "cleared":
+                for node in tree.nodes:
+                    node.visits, node.total = 0, 0.0
+                yield from tree.give_way(len(tree.nodes))
+            solutions.append((yield from _play(tree, several=games > 1, last=game == games - 1)))
+            yield from tree.walked(solutions[-1].path())
+    return solutions
+
+
+def _play(tree: Tree, several: bool, last: bool) -> Search[Node]:
+    """One game, from the question to a leaf."""
     settings = tree.settings
-    games = settings.n or 1
-    noise = NOISE * (games > 1) if settings.noise is None else settings.noise
+    noise = NOISE * several if settings.noise is None else settings.noise
     temperature = settings.move_temperature
     if temperature is None:
-        temperature = MOVE_TEMPERATURE * (games > 1)
+        temperature = MOVE_TEMPERATURE * several
 
-    solutions = []
-    for game in range(games):
-        if game and settings.trees == "cleared":
-            for node in tree.nodes:
-                node.visits, node.total = 0, 0.0
-        node = tree.root
-        while node.expandable and (node.children or (yield from tree.expand([node]))):
-            priors = _noisy_priors(tree, node, noise)
-            left = settings.simulations
-            while left:
-                left -= len((yield from simulate(tree, node, left, priors)))
-            move = _choose_move(tree, node.children, temperature)
-            if game == games - 1:
-                tree.prune(child for child in node.children if child is not move)
-            node = move
-        solutions.append(node)
-    return solutions
+    node = tree.root
+    while node.expandable and (node.children or (yield from tree.expand([node]))):
+        priors = _noisy_priors(tree, node, noise)
+        left = settings.simulations
+        while left:
+            left -= len((yield from simulate(tree, node, left, priors)))
+        move = _choose_move(tree, node.children, temperature)
+        if last:
+            tree.prune(child for child in node.children if child is not move)
+        node = move
+    return node
 
 
 def _noisy_priors(tree: Tree, node: Node, share: float) -> list[float] | None:

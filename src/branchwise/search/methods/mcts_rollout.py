@@ -1,11 +1,17 @@
 """MCTS-Rollout (TS-LLM, section 3.2.2): AlphaZero's simulations, always from the question."""
 
-from branchwise.search.methods.puct import ROUNDS, simulate
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
+from branchwise.search.puct import ROUNDS, simulate
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
+@method(
+    needs_verifier=True,
+    needs_priors=True,
+    reads=[*SELECTING, *WIDTHS, "rounds", "c_base", "c_init", "leaves"],
+)
 def mcts_rollout(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []
     yield from tree.expand([tree.root])

@@ -3,8 +3,9 @@
 import math
 import statistics
 
-from branchwise.search.methods.puct import back_up
+from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
+from branchwise.search.puct import back_up
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
@@ -12,6 +13,9 @@ ROUNDS = 400
 TERMINALS = 10
 
 
+@method(
+    needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "c_uct", "rollouts", "min_rounds"]
+)
 def mcts_simulate(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     terminals: list[Node] = []
@@ -26,6 +30,7 @@ def mcts_simulate(tree: Tree) -> Search[list[Node]]:
         if node.finished and not node.visits:
             terminals.append(node)
         back_up(path, (yield from _evaluate(tree, node)))
+        yield from tree.walked(path)
     return terminals
 
 
@@ -44,7 +49,7 @@ def _evaluate(tree: Tree, node: Node) -> Search[float]:
     if not node.expandable:
         return node.value if node.finished else tree.worst
     members = node.members()
-    starts = [members[number % len(members)] for number in range(tree.settings.rollouts)]
-    leaves = yield from tree.roll_out(starts)
+    count = tree.affordable(tree.settings.rollouts)
+    leaves = yield from tree.roll_out([members[number % len(members)] for number in range(count)])
     outcomes = [leaf.value if leaf.finished else tree.worst for leaf in leaves]
     return (node.value + statistics.fmean(outcomes)) / 2

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from branchwise.search.declaration import SELECTING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
+@method(needs_verifier=True, reads=[*SELECTING, "width", "beam", "rebase_temperature"])
 def rebase(tree: Tree) -> Search[list[Node]]:
-    samples = tree.settings.n or tree.settings.beam * tree.settings.width
+    samples = tree.affordable(tree.settings.n or tree.settings.beam * tree.settings.width)
     widths = {tree.root: samples}
     solutions: list[Node] = []
     while widths:

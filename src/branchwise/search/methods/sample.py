@@ -1,16 +1,24 @@
 """Independent samples: self-consistency, best-of-N or weighted voting, by the aggregation."""
 
+import math
+
+from branchwise.search.declaration import SAMPLING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
+from branchwise.search.stopping import wave_size
 from branchwise.search.tree import Tree
 
 SAMPLES = 16
 
 
+@method(reads=[*SAMPLING, "wave", "file_budget"])
 def sample(tree: Tree) -> Search[list[Node]]:
-    if tree.settings.n or not tree.settings.budget:
-        return (yield from tree.roll_out([tree.root] * (tree.settings.n or SAMPLES)))
+    settings = tree.settings
+    # A budget without n asks for as many as it pays for.
+    wanted = settings.n or (math.inf if settings.budget else SAMPLES)
+    wave = (settings.n or SAMPLES) if settings.early_stop == "none" else wave_size(settings)
     solutions: list[Node] = []
-    while tree.tokens_left > 0:  # a budget without n asks for as many as it pays for
-        solutions += yield from tree.roll_out([tree.root] * SAMPLES)
+    while len(solutions) < wanted and tree.tokens_left > 0 and not tree.settled():
+        count = tree.affordable(min(wave, wanted - len(solutions)))
+        solutions += yield from tree.roll_out([tree.root] * count)
     return solutions

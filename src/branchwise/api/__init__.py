@@ -1,0 +1,1 @@
+"""Training, comparing and exporting from Python, without a workspace."""

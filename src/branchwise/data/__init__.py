@@ -1,0 +1,1 @@
+"""Training data: rollouts, their labels, pairs of steps, and the checks on them."""

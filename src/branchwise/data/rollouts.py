@@ -1,0 +1,113 @@
+"""Sampling solutions from several checkpoints, without duplicates (TS-LLM, appendix D.2)."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from branchwise.data.journalled import journalled
+from branchwise.data.settings import RolloutSettings
+from branchwise.files import Row
+from branchwise.journal import Journal
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+from branchwise.solver.solver import Solver
+from branchwise.tasks.problem import Problem
+
+
+class Rollouts(NamedTuple):
+    """What was sampled for one split. It stays on disk until it is read."""
+
+    problems: Sequence[Problem]
+    split: str
+    journals: Sequence[Journal]  # one a checkpoint
+    keep: int | None
+    seed: int
+
+    def rows(self) -> Iterator[Row]:
+        """By problem, then by checkpoint."""
+        rng = random.Random(self.seed)
+        for problem, *by_checkpoint in zip(self.problems, *self.journals, strict=True):
+            seen: set[tuple[int, ...]] = set()
+            for number, entry in enumerate(by_checkpoint, 1):
+                new = [one for one in entry["rollouts"] if (*one["tokens"],) not in seen]
+                for rollout in rng.sample(new, min(self.keep or len(new), len(new))):
+                    seen.add((*rollout["tokens"],))
+                    about = {"id": problem.id, "question": problem.question, "split": self.split}
+                    yield about | {"checkpoint": number} | rollout
+
+    def states(self) -> Iterator[Row]:
+        """The final policy's features after each step, if `layers` asked for them."""
+        return (row for entry in self.journals[-1] for row in entry.get("states", ()))
+
+    def seconds(self) -> float:
+        return float(sum(entry.get("seconds", 0) for journal in self.journals for entry in journal))
+
+
+def draw_rollouts(
+    policies: Sequence[Path],
+    problems: Sequence[Problem],
+    split: str,
+    settings: RolloutSettings,
+    seed: int,
+    scratch: Path,
+) -> Rollouts:
+    """The last policy is the final one."""
+    samples = settings.samples if split == "train" else settings.validation_samples
+    journals = []
+    for number, policy in enumerate(policies, 1):
+        # Each checkpoint gets its own noise; with the same, they would draw much the same paths.
+        own_seed = seed * len(policies) + number - 1
+        solver = Solver(policy, method="sample", n=samples, seed=own_seed, **settings.sampling)
+        sampler = _Sampler(solver, settings.layers if number == len(policies) else None)
+        label = f"{split} rollouts {number} of {len(policies)}"
+        journals.append(journalled(solver, problems, sampler.sample, scratch, label))
+        solver.close()
+    return Rollouts(problems, split, journals, settings.keep, seed)
+
+
+class _Sampler:
+    def __init__(self, solver: Solver, layers: Sequence[int] | str | None) -> None:
+        self.solver = solver
+        # Another back end keeps its states to itself.
+        self.layers = layers if solver.settings.backend == "torch" else None
+
+    def sample(self, problem: Problem, tree: Tree) -> Search[Row]:
+        from branchwise.engine.states import StateReader, TokenPath, probed_layers
+        from branchwise.engine.trie import Meter
+        from branchwise.models.loading import text_config
+        from branchwise.verifiers.store import state_rows
+
+        reader = None
+        if self.layers is not None:
+            (runner,) = self.solver.engine.policy.runners
+            depth = text_config(runner.model).num_hidden_layers
+            reader = StateReader(runner, probed_layers(self.layers, depth))
+
+        leaves = yield from self.solver.search(tree)
+        draws = defaultdict(list)
+        for number, leaf in enumerate(leaves):
+            draws[leaf.state].append(number)
+        rollouts = [
+            rollout_row(self.solver, leaves[own[0]])
+            | {"draws": own, "logprobs": [n.step.logprob for n in leaves[own[0]].path()[1:]]}
+            for own in draws.values()
+        ]
+        states = []
+        if reader and leaves:
+            nodes = {node.state: node for node in tree.nodes}.values()
+            paths = [TokenPath.of(node, Meter()) for node in nodes]
+            states = state_rows([path.tokens for path in paths], reader.layers, reader.read(paths))
+        return {"rollouts": rollouts, "states": states}
+
+
+def rollout_row(solver: Solver, leaf: Node) -> Row:
+    path = leaf.path()[1:]
+    return {
+        "solution": solver.text(leaf),
+        "finished": leaf.finished,
+        "tokens": [token for node in path for token in node.step.tokens],
+        "step_ends": [node.length for node in path if node.step.closed or node is leaf],
+    }

@@ -1,0 +1,161 @@
+"""OpenAI-compatible servers: requests dealt out in turn, and tried again."""
+
+import email.utils
+import functools
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+from branchwise.engine.policy import Pick
+from branchwise.engine.settings import EngineSettings
+from branchwise.errors import ServerError, needs_extra
+from branchwise.progress import notice_once
+
+with needs_extra("remote", "a server as the policy"):
+    import httpx2
+    import openai
+
+T = TypeVar("T")
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 120.0
+NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn")  # any other reason leaves it unfinished
+MOST_QUOTED = 300  # characters of a server's error
+PASSING_STATUSES = (408, 409, 429)  # and all from 500 up
+# How llama.cpp, by its version, gives up on a completion that is not valid UTF-8.
+STRAY_BYTE = re.compile("Failed to parse input at pos|output that does not match the expected")
+
+
+class Chunk(NamedTuple):
+    """Part of a completion. Servers differ in which of these they give."""
+
+    text: str
+    tokens: list[int] | None
+    logprobs: list[float] | None
+    top: list[Pick]  # the likeliest tokens at its first position
+    finish: str | None
+
+
+class Servers:
+    def __init__(self, name: str, settings: EngineSettings) -> None:
+        self._retries = settings.retries
+        self._key = os.environ.get(settings.api_key_variable)
+        hosts = {urlsplit(url).hostname for url in settings.urls} - {"api.openai.com"}
+        if self._key and hosts and "api_key_variable" not in settings.model_fields_set:
+            notice_once(
+                f"warning: {settings.api_key_variable} is sent to {min(map(str, hosts))}; to send "
+                "another key, or none, name another variable"
+            )
+        key = self._key or "none"
+        self._clients = [
+            openai.OpenAI(base_url=url, api_key=key, timeout=settings.timeout, max_retries=0)
+            for url in settings.urls
+        ]
+        self._turns = itertools.count()
+        self.model = settings.served_as or (self.listed[0].id if len(self.listed) == 1 else name)
+
+    def stream(
+        self, read: Callable[[Iterator[Chunk]], T], prompt: list[int], **parameters: Any
+    ) -> T:
+        """What `read` makes of a completion. When it returns, the server is told to stop."""
+        # These are no part of OpenAI's API, but llama.cpp, vLLM and SGLang take or ignore them.
+        extras = {"top_k": parameters.get("top_k") or -1, "min_p": 0}
+        extras["repetition_penalty"] = 1  # or vLLM applies the model's own default
+        extras |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
+        body = {"model": self.model, "prompt": prompt, "stream": True} | parameters | extras
+
+        def attempt(client: Any) -> T:
+            with closing(_completion(client, body)) as chunks:
+                return read(chunks)
+
+        return self.call(attempt)
+
+    def call(self, attempt: Callable[[Any], T]) -> T:
+        turn = next(self._turns)
+        for failures in itertools.count():
+            client = self._clients[(turn + failures) % len(self._clients)]
+            pause = FIRST_PAUSE_SECONDS * 2**failures
+            try:
+                return attempt(client)
+            except openai.APIStatusError as error:
+                status, asked = error.status_code, error.response.headers.get("retry-after")
+                why = f"answered with status {status}{self._words_of(error)}"
+                if status < 500 and status not in PASSING_STATUSES:
+                    raise ServerError(f"the server at {client.base_url} {why}", status) from None
+                pause = _asked_pause(asked) or pause
+            except (openai.APITimeoutError, httpx2.TimeoutException):
+                why = "timed out"
+            except (openai.APIError, httpx2.TransportError, EOFError) as error:
+                why = f"is unreachable, or broke off{self._words_of(error)}"
+            if failures == self._retries:
+                break
+            time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+        raise ServerError(f"the server at {client.base_url} {why}; run again to resume")
+
+    def _words_of(self, error: Exception) -> str:
+        """What the server said, without anything that is or looks like a key."""
+        body = getattr(error, "body", None)
+        if isinstance(body, dict):
+            body = body.get("message") or body.get("error") or body.get("detail")
+        words = " ".join(str(body or "").split())
+        words = words.replace(self._key, "[key]") if self._key else words
+        words = re.sub(r"\bsk-[\w*.-]+|\S*\*{4}\S*", "[key]", words[: 2 * MOST_QUOTED])
+        return f" ({words[:MOST_QUOTED]})" if words else ""
+
+    @functools.cached_property
+    def listed(self) -> list[Any]:
+        """The models that the server names."""
+        try:
+            return self.call(lambda client: list(client.models.list().data or ()))
+        except ServerError as error:
+            if error.status not in (403, 404, 405):  # some hosts have no such route
+                raise
+            return []
+
+
+def _asked_pause(retry_after: str | None) -> float | None:
+    """Seconds, from a Retry-After header, which holds either those or a date."""
+    if retry_after is None:
+        return None
+    try:
+        return max(0.0, float(retry_after))
+    except ValueError:
+        date = email.utils.parsedate_tz(retry_after)
+        return date and max(0.0, email.utils.mktime_tz(date) - time.time())
+
+
+def events_of(client: Any, route: str, body: dict[str, Any]) -> Any:
+    """As plain dictionaries: the client's own types are OpenAI's, which servers depart from."""
+    return client.post(
+        route, body=body, stream=True, cast_to=object, stream_cls=openai.Stream[object]
+    )
+
+
+def _completion(client: Any, body: dict[str, Any]) -> Generator[Chunk, None, None]:
+    try:
+        with events_of(client, "/completions", body) as events:
+            for choice in (choice for event in events for choice in event["choices"]):
+                yield (chunk := _chunk(choice))
+                if chunk.finish:
+                    return
+        raise EOFError
+    except openai.APIError as error:
+        if not STRAY_BYTE.search(error.message):
+            raise
+        # A retry has the same seed and would draw the same byte, so the completion is cut here.
+        yield Chunk("\N{REPLACEMENT CHARACTER}", None, None, [], "length")
+
+
+def _chunk(choice: dict[str, Any]) -> Chunk:
+    text, finish = choice.get("text") or "", choice.get("finish_reason")
+    given = choice.get("logprobs") or {}
+    if entries := given.get("content"):  # llama.cpp answers in the style of the chat route
+        top = [(one["id"], one["logprob"]) for one in entries[0]["top_logprobs"]]
+        return Chunk(text, [e["id"] for e in entries], [e["logprob"] for e in entries], top, finish)
+    named = (given.get("top_logprobs") or [{}])[0].items()
+    top = [(int(name[9:]), logprob) for name, logprob in named if name.startswith("token_id:")]
+    return Chunk(text, choice.get("token_ids"), given.get("token_logprobs"), top, finish)

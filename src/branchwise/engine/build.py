@@ -1,0 +1,347 @@
+"""An engine from the names of its models."""
+
+import gc
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from branchwise.engine.backends.interface import Backend
+from branchwise.engine.backends.local import LocalPolicy
+from branchwise.engine.backends.pieces import PieceTokenizer
+from branchwise.engine.backends.text import TextPolicy
+from branchwise.engine.cache import CachedRunner
+from branchwise.engine.cpu.blocks import FAMILIES
+from branchwise.engine.cpu.tuning import suits_int8
+from branchwise.engine.policy import Policy
+from branchwise.engine.runner import Runner
+from branchwise.engine.scheduler import Engine
+from branchwise.engine.scorers import (
+    ClassifierScorer,
+    Ensemble,
+    FunctionScorer,
+    ProbeScorer,
+    PromptedScorer,
+    PublicScorer,
+    Scorer,
+    TrainedScorer,
+)
+from branchwise.engine.settings import (
+    CLASSIFIER,
+    CONFIDENCE_SCORES,
+    FUNCTION,
+    FUNCTIONS,
+    PROMPTED,
+    EngineSettings,
+    Needs,
+    needs_no_model,
+    reward_format,
+)
+from branchwise.engine.stock_cache import StockCacheRunner
+from branchwise.engine.sureness import LocalSureness, ServedSureness
+from branchwise.engine.survey import Unfit, position_switch
+from branchwise.errors import InputError
+from branchwise.models.cards import VerifierCard, policy_identity, vocabulary_fingerprint
+from branchwise.models.identity import weights_signature
+from branchwise.models.loading import (
+    Loading,
+    adapter_chain,
+    context_length,
+    load_config,
+    load_model,
+    load_tokenizer,
+    pick_device,
+    pick_dtype,
+    stop_tokens,
+    text_config,
+    with_adapters,
+)
+from branchwise.plugins import resolve
+from branchwise.progress import notice, notice_once
+from branchwise.tasks.format import Codec, StepFormat
+from branchwise.verifiers.features import TOP_TOKENS
+from branchwise.verifiers.model import BACKBONE, Verifier
+from branchwise.verifiers.probe import Probe
+from branchwise.verifiers.public import STEP_FORMATS, Classifier
+
+CPU_CACHE_MB = 2048
+FREE_ROWS = 16
+LEAST_GUESSING_WIDTH = 512  # a narrower model waits for arithmetic, and not for its weights
+CUDA_CACHE_SHARE = 0.6  # of the memory that the weights leave free
+
+
+def load_engine(
+    policy: str,
+    format: StepFormat,
+    settings: EngineSettings,
+    verifiers: Sequence[str] = (),
+    outcome: str | None = None,
+) -> Engine:
+    # What an earlier engine left would shrink this one's share. vLLM's ends when it is collected.
+    if torch.cuda.is_initialized() or settings.backend == "vllm":
+        free_memory()
+    served, policy = policy, _local_model(policy, settings, [*verifiers, outcome]) or ""
+    device = pick_device(settings.device)
+    names = (settings.verifier_devices or settings.device).split(",")
+    verifier_devices = itertools.cycle([pick_device(name.strip()) for name in names])
+    judges = [
+        name for name in dict.fromkeys([*verifiers, outcome]) if name and not needs_no_model(name)
+    ]
+    places = dict(zip(judges, verifier_devices, strict=False)) | {policy: device}
+    loadings = {
+        name: Loading(pick_dtype(settings.dtype, place), place, settings.trust_remote_code)
+        for name, place in places.items()
+    }
+    if settings.device_map:
+        loadings[policy] = loadings[policy]._replace(device_map=settings.device_map)
+
+    # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
+    elsewhere = (
+        None if settings.backend == "torch" else _policy_elsewhere(served, policy, format, settings)
+    )
+    cards = {name: VerifierCard.load(name) for name in judges if not reward_format(name)}
+    trained = [name for name, card in cards.items() if not card.probe]
+    # Another back end keeps its hidden states to itself, so a probe needs the policy here too.
+    policy_here = not elsewhere or len(trained) < len(cards)
+    if elsewhere and CONFIDENCE_SCORES.keys() & {*verifiers, outcome}:
+        serves_tops = settings.backend == "remote" and not elsewhere.lacks(Needs(True, TOP_TOKENS))
+        policy_here |= not serves_tops
+    in_int8 = {name for name in loadings if settings.dtype == "int8"}
+    if policy_here and _runs_in_int8(policy, trained, device, settings):
+        in_int8.add(policy)
+        loadings[policy] = loadings[policy]._replace(dtype=_before_int8(policy, trained, settings))
+    models = _load_own(policy if policy_here else None, trained, loadings)
+    formats = {name: found for name in judges if (found := reward_format(name))}
+    public = {}
+    for name, (form, model) in formats.items():
+        if form != CLASSIFIER:
+            options = [settings.reward_separator] if form == "trl" else []
+            public[name] = STEP_FORMATS[form](model, loadings[name], *options)
+            models[name] = public[name].model
+    budgets = {name: _budget(one.device, models, settings) for name, one in models.items()}
+    runners = {
+        name: _runner(name, model, budgets[name], name in in_int8, settings)
+        for name, model in models.items()
+    }
+    actor = elsewhere or LocalPolicy(
+        runners[policy],
+        _codec(policy, format, models[policy].generation_config, settings),
+        _free_rows(runners[policy], settings),
+    )
+    if actor.codec.is_told_not_to_think:
+        notice_once(f"{policy} can think, and is told not to; set thinking=true to let it")
+
+    def scorer(name: str) -> Scorer:
+        if name == PROMPTED:
+            return PromptedScorer(actor)
+        if name in CONFIDENCE_SCORES:
+            kind: Any = LocalSureness if policy_here else ServedSureness
+            source = runners[policy] if policy_here else actor
+            sureness: Scorer = kind(CONFIDENCE_SCORES[name], settings.confidence_window, source)
+            return sureness
+        if needs_no_model(name):
+            function = resolve("verifier", name.removeprefix(FUNCTION), FUNCTIONS)
+            return FunctionScorer(function, name, actor.codec)
+        if name in public:
+            return PublicScorer(public[name], runners[name], actor.codec)
+        if name in formats:
+            return ClassifierScorer(Classifier(formats[name][1], loadings[name]), actor.codec)
+        _check_fit(name, cards[name], policy, actor.codec)
+        if cards[name].probe:
+            return ProbeScorer(Probe.load(name), runners[policy])
+        return TrainedScorer(Verifier.load(name, models[name]), runners[name])
+
+    scorers = {name: scorer(name) for name in dict.fromkeys([*verifiers, outcome]) if name}
+    members = [scorers[name] for name in verifiers]
+    engine = Engine(
+        actor,
+        Ensemble(members) if len(members) > 1 else next(iter(members), None),
+        scorers[outcome] if outcome else None,
+    )
+    engine.readers = [
+        one.reader for one in scorers.values() if isinstance(one, ProbeScorer | LocalSureness)
+    ]
+    if len({scorer.score_range for scorer in engine.scorers}) > 1:
+        raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
+    return engine
+
+
+def free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _local_model(
+    policy: str, settings: EngineSettings, verifiers: Sequence[str | None]
+) -> str | None:
+    """The model in whose tokens paths are held. Mere text needs none, unless a verifier does."""
+    if settings.is_model(policy):
+        return policy
+    trained = [n for n in verifiers if n and not needs_no_model(n) and not reward_format(n)]
+    if not (trained or CONFIDENCE_SCORES.keys() & {*verifiers}):
+        return None
+    if settings.served_as or not trained:
+        return policy
+    if "/" not in (learned_from := VerifierCard.load(trained[0]).policy):
+        raise InputError(
+            f"the verifier {trained[0]} reads the tokens of the model that it learned from: name "
+            f"that model's folder as the policy, and set served_as={policy}"
+        )
+    return learned_from
+
+
+def _runs_in_int8(
+    policy: str, verifiers: Sequence[str], device: torch.device, settings: EngineSettings
+) -> bool:
+    if (
+        settings.dtype != "auto"
+        or not settings.cache
+        or settings.device_map
+        or device.type != "cpu"
+    ):
+        return settings.dtype == "int8"
+    base = adapter_chain(policy)[0]
+    others = (adapter_chain(Path(name, BACKBONE))[0] for name in verifiers)
+    is_shared = any(Path(other).resolve() == Path(base).resolve() for other in others)
+    return not is_shared and suits_int8(load_config(base, settings.trust_remote_code))
+
+
+def _before_int8(policy: str, verifiers: Sequence[str], settings: EngineSettings) -> str:
+    """The precision to load in. Fused blocks are rounded one by one, from how they are stored."""
+    base, *adapters = adapter_chain(policy)
+    is_fused = load_config(base, settings.trust_remote_code).model_type in FAMILIES
+    return "auto" if is_fused and not (adapters or verifiers) else "float32"
+
+
+def _load_own(
+    policy: str | None, verifiers: Sequence[str], loadings: dict[str, Loading]
+) -> dict[str, Any]:
+    """The policy and the verifiers' backbones. Adapters on one base share its weights."""
+    folders: dict[str, str | Path] = {policy: policy} if policy else {}
+    folders |= {name: Path(name, BACKBONE) for name in verifiers}
+    chains = {name: adapter_chain(folder) for name, folder in folders.items()}
+    roots = {name: (Path(chain[0]).resolve(), loadings[name]) for name, chain in chains.items()}
+    users = Counter(roots.values())
+    bases, models = {}, {}
+    for name, (base, *adapters) in chains.items():
+        if users[roots[name]] == 1:
+            models[name] = load_model(folders[name], loadings[name], with_lm_head=name == policy)
+            continue
+        if roots[name] not in bases:
+            bases[roots[name]] = load_model(base, loadings[name])
+        models[name] = with_adapters(bases[roots[name]], adapters, with_lm_head=name == policy)
+    return models
+
+
+def _policy_elsewhere(
+    served: str, name: str, format: StepFormat, settings: EngineSettings
+) -> Policy:
+    """Of the local model `name`, if there is one, only the tokenizer and configuration load."""
+    codec, context = Codec(format, PieceTokenizer()), sys.maxsize
+    if name:
+        codec, context = _codec_and_context(name, format, settings)
+    context = min(context, settings.max_model_len or sys.maxsize)
+    if settings.backend == "vllm":
+        from branchwise.engine.backends.vllm import VllmPolicy
+
+        return VllmPolicy(name, codec, context, settings)
+    if settings.backend == "remote":
+        from branchwise.engine.backends.remote import RemotePolicy
+
+        return RemotePolicy(name, codec, context, settings)
+    if settings.backend == "chat":
+        from branchwise.engine.backends.chat import ChatEndpoint
+
+        return TextPolicy(ChatEndpoint(served, settings, format.thinking), codec, context, settings)
+    kind = resolve("backend", settings.backend, {})
+    if not (isinstance(kind, type) and issubclass(kind, Backend)):
+        raise InputError(f"backend '{settings.backend}' is not a subclass of branchwise.Backend")
+    return TextPolicy(kind(served), codec, context, settings)
+
+
+def _codec_and_context(
+    name: str, format: StepFormat, settings: EngineSettings
+) -> tuple[Codec, int]:
+    base = adapter_chain(name)[0]
+    config = load_config(base, settings.trust_remote_code)
+    try:
+        generation = GenerationConfig.from_pretrained(base)
+    except OSError:  # the file is optional
+        generation = GenerationConfig.from_model_config(config)
+    return _codec(name, format, generation, settings), context_length(config)
+
+
+def _codec(policy: str, format: StepFormat, generation: Any, settings: EngineSettings) -> Codec:
+    return Codec(
+        format, load_tokenizer(policy, settings.trust_remote_code), stop_tokens(generation)
+    )
+
+
+def _check_fit(name: str, card: VerifierCard, policy: str, codec: Codec) -> None:
+    same_policy = card.policy == policy_identity(policy)
+    if card.probe:
+        signature = weights_signature(policy)
+        if signature and card.probe.weights:
+            same_policy = signature == card.probe.weights
+        if not same_policy:
+            raise InputError(
+                f"the probe {name} reads the hidden states of {card.policy} as it was then, and "
+                f"{policy} has other weights; use that policy, or train a probe for this one"
+            )
+    if card.vocabulary != vocabulary_fingerprint(codec.tokenizer):
+        raise InputError(f"the verifier {name} was trained with another tokenizer than {policy}'s")
+    if card.task["separator"] != codec.format.separator:
+        raise InputError(
+            f"the verifier {name} was trained on steps that end in {card.task['separator']!r}, "
+            f"and this search ends them in {codec.format.separator!r}"
+        )
+    trained = StepFormat.of(card.task)
+    used = codec.format.model_dump(exclude={"final"} if trained.final is None else None)
+    if changed := [
+        key for key, own in trained.model_dump(include={*used}).items() if own != used[key]
+    ]:
+        notice(f"warning: the verifier {name} was trained with another {', '.join(changed)}")
+    if not same_policy:
+        notice(f"warning: the verifier {name} learned from another policy ({card.policy})")
+
+
+def _free_rows(runner: Runner, settings: EngineSettings) -> int:
+    if not isinstance(runner, CachedRunner):
+        return 0
+    if settings.free_rows is not None:
+        return settings.free_rows
+    is_large = text_config(runner.model).hidden_size >= LEAST_GUESSING_WIDTH
+    return FREE_ROWS if is_large and runner.device.type == "cpu" else 0
+
+
+def _budget(device: torch.device, models: dict[str, Any], settings: EngineSettings) -> int:
+    if settings.cache_mb is None and device.type == "cuda":
+        neighbours = sum(model.device == device for model in models.values())
+        return int(CUDA_CACHE_SHARE * torch.cuda.mem_get_info(device)[0] / neighbours)
+    return int((settings.cache_mb or CPU_CACHE_MB) * 2**20 / len(models))
+
+
+def _runner(name: str, model: Any, budget: int, int8: bool, settings: EngineSettings) -> Runner:
+    runner = _with_cache(name, model, budget, int8, settings) if settings.cache else Runner(model)
+    runner.context = min(runner.context, settings.max_model_len or sys.maxsize)
+    return runner
+
+
+def _with_cache(name: str, model: Any, budget: int, int8: bool, settings: EngineSettings) -> Runner:
+    try:
+        switch = position_switch(model)
+        if switch and (settings.max_model_len or sys.maxsize) > switch:
+            raise Unfit(f"its keys change beyond {switch} tokens, so set max_model_len={switch}")
+        return CachedRunner(model, budget, int8)
+    except Unfit as reason:
+        notice(f"{name} runs on transformers' own cache, and not on the prefix cache: {reason}")
+    try:
+        return StockCacheRunner(model.float() if int8 else model, budget, int8)
+    except Unfit as reason:
+        notice(f"warning: {name} reads the whole text for each token, which is slow: {reason}")
+        return Runner(model)

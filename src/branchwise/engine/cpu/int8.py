@@ -1,0 +1,79 @@
+"""Linear layers in 8-bit integers, through oneDNN.
+
+Each row of weights and each token has a scale of its own. A few activations are hundreds of times
+as large as the rest, and would leave those no precision. So both sides are first turned by the same
+Hadamard matrix, which leaves their product as it was and spreads an outlier over many channels
+(QuaRot, Ashkboos et al. 2024).
+"""
+
+import functools
+import math
+
+import torch
+
+from branchwise.engine.cpu.linear import USUAL_ROWS, Matrix
+from branchwise.engine.cpu.native import call, library
+
+TURNED_TOGETHER = 64  # channels
+OFFSET = 128  # oneDNN is fastest on activations without a sign
+ROWS_AT_ONCE = 4096  # of the weights, so that a vocabulary's need little memory on the way
+
+
+def has_vnni() -> bool:
+    """Whether the processor sums products of bytes in 32 bits, and in one instruction."""
+    return any(map(torch.cpu.get_capabilities().get, ["avx512_vnni", "avx_vnni"]))
+
+
+@functools.cache
+def _rotation(size: int) -> torch.Tensor:
+    from scipy.linalg import hadamard
+
+    return torch.tensor(hadamard(size) / math.sqrt(size), dtype=torch.float32, device="cpu")
+
+
+def turned(rows: torch.Tensor) -> torch.Tensor:
+    """Turning twice gives the rows back."""
+    parts = math.gcd(rows.shape[1], TURNED_TOGETHER)
+    return (_rotation(parts) @ rows.float().reshape(len(rows), parts, -1)).view(rows.shape)
+
+
+def quantised(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
+    """The turned rows as bytes, to which OFFSET is added, and each one's scale."""
+    if largest == 127 and library():
+        rows, (count, width) = rows.float().contiguous(), rows.shape
+        integers = rows.new_empty(count, width, dtype=torch.uint8)
+        scales = rows.new_empty(count)
+        call("quantise", rows, integers, scales, count, width, math.gcd(width, TURNED_TOGETHER))
+        return integers, scales
+    scales = (rows := turned(rows)).abs().amax(dim=1).clamp_(min=1e-30) / largest
+    return (rows / scales[:, None]).round_().add_(OFFSET).to(torch.uint8), scales
+
+
+class Int8Matrix(Matrix):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        # Without VNNI two products are summed in 16 bits, which whole bytes would overflow.
+        parts = [quantised(rows, 127 if has_vnni() else 63) for rows in weight.split(ROWS_AT_ONCE)]
+        unsigned, self._scales = map(torch.cat, zip(*parts, strict=True))
+        integers = unsigned.sub_(OFFSET).view(torch.int8)
+        self.bias = None if bias is None else bias.float()
+        packed = torch.ops.onednn.qlinear_prepack(integers, [USUAL_ROWS, weight.shape[1]])
+        # oneDNN gives the exact integer sums, less what the offset has added to them.
+        sums = torch.cat([rows.sum(dim=1) for rows in integers.split(ROWS_AT_ONCE)])
+        scale, zero = self._scales.new_ones(1), sums.new_zeros(1)
+        self._packed = packed
+        self._arguments = (1.0, 0, packed, scale, zero, -OFFSET * sums.float(), 1.0, 0)
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        integers, scales = quantised(x.reshape(-1, x.shape[-1]))
+        output: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
+            integers, *self._arguments, torch.float32, "none", [], ""
+        )
+        if library():
+            call("rescale", output, scales, self._scales, self.bias, *output.shape)
+        else:
+            output = output * scales[:, None] * self._scales
+            output = output if self.bias is None else output + self.bias
+        return output.view(*x.shape[:-1], -1)
+
+    def dense(self) -> torch.Tensor:
+        return turned(self._packed.to_dense().T * self._scales[:, None])

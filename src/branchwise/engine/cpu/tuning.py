@@ -1,0 +1,61 @@
+"""Choosing a CPU's precision, and rebuilding a model to run fast in it."""
+
+from typing import Any
+
+import torch
+
+from branchwise.engine.cpu.blocks import FAMILIES, FusedBlock, can_fuse
+from branchwise.engine.cpu.int8 import Int8Matrix, has_vnni
+from branchwise.engine.cpu.linear import (
+    Matrix,
+    PackedMatrix,
+    PlainMatrix,
+    SharedMatrix,
+    is_linear,
+    replace_layers,
+)
+from branchwise.engine.cpu.native import library
+from branchwise.models.loading import has_bfloat16
+from branchwise.runtime.process import return_free_memory
+
+LEAST_WEIGHTS = 1 << 16  # of a layer; below that, the cost of oneDNN's call outweighs its gain
+LEAST_INT8_WIDTH = 768  # of a model; narrower ones lose more and gain less
+
+
+def has_fast_int8() -> bool:
+    return has_vnni() and library() is not None
+
+
+def suits_int8(config: Any) -> bool:
+    """Whether int8 is known to be the fastest precision here, and to cost little accuracy."""
+    is_known = config.model_type in FAMILIES and not hasattr(config, "quantization_config")
+    return is_known and config.hidden_size >= LEAST_INT8_WIDTH and has_fast_int8()
+
+
+def tune(model: Any, int8: bool, fuse: bool) -> None:
+    """For inference only. Blocks that are fused run only over the prefix cache."""
+    if not all(weight.is_cpu for weight in model.parameters()):
+        return
+    shared = getattr(model, "shares_weights", False)
+
+    def kind_for(weight: torch.Tensor) -> type[Matrix]:
+        dtypes = [torch.float32, *[torch.bfloat16] * has_bfloat16(weight.device)]
+        if weight.numel() < LEAST_WEIGHTS or not torch.backends.mkldnn.is_available():
+            return PlainMatrix
+        if int8:
+            return Int8Matrix
+        if weight.dtype not in dtypes:
+            return PlainMatrix
+        return SharedMatrix if shared else PackedMatrix
+
+    if fuse and not shared and (int8 or model.dtype == torch.float32):
+        for block in [*filter(can_fuse, model.modules())]:
+            kind = kind_for(block.self_attn.o_proj.weight)
+            block.forward = FusedBlock(block if kind is Int8Matrix else block.float(), kind)
+    for parent in [*model.modules()]:
+        for name in [name for name, layer in parent.named_children() if is_linear(layer)]:
+            if (kind := kind_for(getattr(parent, name).weight)) is not PlainMatrix:
+                replace_layers(parent, [name], kind)
+    if int8:  # it may have been loaded as it is stored, which takes half the memory
+        model.float()
+    return_free_memory()  # of the weights as they were loaded

@@ -1,0 +1,57 @@
+"""Reading paths' features from the states that the policy computed as it sampled them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+
+from branchwise.engine.runner import Runner
+from branchwise.engine.trie import Cursor, Meter
+from branchwise.errors import InputError
+from branchwise.search.node import Node
+from branchwise.verifiers.features import Features, pooled
+from branchwise.verifiers.store import StateStore
+
+MIDDLE = (5 / 8, 6 / 8, 7 / 8)  # of the depth: above it, layers mostly spell out the next token
+
+
+def probed_layers(wanted: Sequence[int] | str, depth: int) -> tuple[int, ...]:
+    """Layers count from 1. `auto` stands for those that usually tell most."""
+    if isinstance(wanted, str):
+        return tuple(sorted({max(1, round(share * depth)) for share in MIDDLE}))
+    if max(wanted, default=0) > depth:
+        raise InputError(f"layers: the policy has {depth} layers, and so no layer {max(wanted)}")
+    return tuple(sorted({*wanted}))
+
+
+class TokenPath(NamedTuple):
+    tokens: list[int]  # the prompt, and then the solution so far
+    prompt: int  # how many of them are the prompt
+    closed: bool  # whether the last one ends a step
+    meter: Meter
+
+    @classmethod
+    def of(cls, node: Node, meter: Meter) -> Self:
+        tokens = node.tokens()
+        return cls(tokens, len(tokens) - node.length, node.length > 0 and node.step.closed, meter)
+
+
+class StateReader:
+    def __init__(self, runner: Runner, layers: Sequence[int]) -> None:
+        runner.tap(layers)
+        self.runner, self.layers = runner, tuple(layers)
+        self.store: StateStore | None = None  # features of this policy that are known already
+
+    @torch.inference_mode()
+    def read(self, paths: Sequence[TokenPath]) -> Features:
+        """On the CPU."""
+        found = [self.store and self.store.find(path.tokens, self.layers) for path in paths]
+        missing = [path for path, known in zip(paths, found, strict=True) if not known]
+        # The token that closes a step says nothing new, and sampling has not forwarded it.
+        cursors = [Cursor(p.tokens[:-1] if p.closed else p.tokens, p.meter) for p in missing]
+        traces = self.runner.traces(cursors, [p.prompt - 1 for p in missing], self.layers)
+        computed = (
+            Features(*(part.cpu() for part in pooled(trace, path.tokens[path.prompt :])))
+            for path, trace in zip(missing, traces, strict=True)
+        )
+        return Features.joined([known or next(computed) for known in found])

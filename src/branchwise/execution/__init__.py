@@ -1,0 +1,1 @@
+"""Running stages on leased devices and on other machines, and checking a machine."""

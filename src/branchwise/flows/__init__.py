@@ -1,0 +1,32 @@
+"""Prefect flows that run a workspace's DVC stages. `branchwise flows` deploys them."""
+
+import os
+from pathlib import Path
+
+from branchwise.errors import plain_errors
+from branchwise.plugins import resolve
+from branchwise.runtime.process import silence_telemetry
+from branchwise.workspace.settings import FlowSettings
+
+WORKSPACE_VARIABLE = "BRANCHWISE_WORKSPACE"  # Prefect starts a run in a folder of its own
+FLOWS = {
+    "pipeline": "branchwise.flows.pipeline:pipeline",
+    "iterate": "branchwise.flows.pipeline:iterate",
+    "evaluate": "branchwise.flows.evaluate:evaluate",
+}
+
+
+def run(name: str, **parameters: object) -> None:
+    """Run a flow once, in this process."""
+    silence_telemetry()
+    with plain_errors():
+        resolve("flow", name, FLOWS)(**parameters)
+
+
+def workspace_root() -> Path:
+    return Path(os.environ.get(WORKSPACE_VARIABLE) or Path.cwd())
+
+
+def prefix(settings: FlowSettings) -> str:
+    """Of the names of this workspace's pools and deployments."""
+    return settings.name or workspace_root().resolve().name

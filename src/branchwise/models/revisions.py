@@ -1,0 +1,38 @@
+"""Which version of a Hub model a name stands for. `owner/name@REVISION` pins one."""
+
+import functools
+import re
+from contextlib import suppress
+from pathlib import Path
+
+_HUB_ID = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
+_LOADED_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken", "*.py"]
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name))
+
+
+@functools.cache
+def hub_revision(name: str) -> str | None:
+    """The commit that loading it now would get. None if neither the Hub nor its cache knows."""
+    from huggingface_hub import hf_hub_download
+
+    if found := _HUB_ID.fullmatch(name):
+        for file in ("config.json", "adapter_config.json"):
+            with suppress(OSError, ValueError):
+                return Path(hf_hub_download(found[1], file, revision=found[2])).parent.name
+    return None
+
+
+def located(name: str | Path) -> str | Path:
+    """A name that transformers takes. For a pinned model, that is its folder in the Hub's cache."""
+    found = _HUB_ID.fullmatch(str(name))
+    if not (found and found[2]) or Path(name).exists():
+        return name
+    from huggingface_hub import snapshot_download
+
+    return str(snapshot_download(found[1], revision=found[2], allow_patterns=_LOADED_FILES))
+
+
+TRUST_VARIABLE = "BRANCHWISE_TRUSTS_BASE"  # is set where `base.trust_remote_code` is

@@ -1,0 +1,181 @@
+"""What the results say, in a few sentences. Every claim of a difference rests on its interval."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from branchwise.files import Row
+from branchwise.reports.options import Option
+
+TOO_CLOSE = "too close to tell"
+EQUAL_TOKENS = 0.95  # a vote that spends at least this share of an option's tokens is its equal
+LEAST_DIFFERING = 6  # problems; winning all of fewer is luck more than one time in twenty
+FEW_PROBLEMS = 100
+GOOD_AUROC = 0.75
+STILL_CLIMBING = 0.25  # of the unsolved problems, which doubling the samples last brought in reach
+
+Interval = tuple[float, float, float]  # a figure, and the ends of its 95% interval
+
+
+class Conclusion(NamedTuple):
+    topic: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.topic}: {self.text}"
+
+
+class Scale(NamedTuple):
+    """How results are told: as shares of the problems, or as rewards."""
+
+    rewarded: bool = False
+
+    def level(self, mean: float) -> str:
+        return f"has a mean reward of {mean:.2f}" if self.rewarded else f"solves {mean:.1%}"
+
+    def change(self, interval: Interval) -> str:
+        if self.rewarded:
+            return "{:+.2f} ({:+.2f} to {:+.2f})".format(*interval)
+        return "{:+.1f} points ({:+.1f} to {:+.1f})".format(*(100 * one for one in interval))
+
+
+def verdict(interval: Interval, better: str = "better", worse: str = "worse") -> str:
+    _, low, high = interval
+    return better if low > 0 else worse if high < 0 else TOO_CLOSE
+
+
+def interval_of(versus: Row) -> Interval:
+    measure = "reward" if "reward" in versus else "accuracy"
+    return versus[measure], versus[f"{measure}_low"], versus[f"{measure}_high"]
+
+
+def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
+    """The best option within each of three budgets, from the cheapest option's to the dearest's."""
+    least, most = (max(pick(one.tokens for one in options), 1) for pick in (min, max))
+    chosen: dict[str, tuple[Option, list[str], int]] = {}
+    for third, size in enumerate(("small", "middle", "large"), 1):
+        budget = _rounded_up(most * (least / most) ** (1 - third / 3))
+        best = max((o for o in options if o.tokens <= budget), key=_merit)
+        chosen[best.name] = best, [*chosen.get(best.name, (best, [], 0))[1], size], budget
+    return [
+        Conclusion(
+            f"{'Any' if len(sizes) == 3 else ' or '.join(sizes).capitalize()} budget, "
+            f"up to {budget:,} tokens per problem",
+            f"Use {best.name}. It {scale.level(best.mean)} with {best.tokens:,.0f} tokens."
+            + _against_baselines(best, options, scale),
+        )
+        for best, sizes, budget in chosen.values()
+    ]
+
+
+def _merit(option: Option) -> tuple[float, float, bool]:
+    """Of equals, the cheaper and then the simpler one."""
+    return option.mean, -option.tokens, option.rule == "greedy"
+
+
+def _rounded_up(tokens: float) -> int:
+    unit = 10 ** max(0, int(math.log10(tokens)) - 1)
+    return int(math.ceil(tokens / unit) * unit)
+
+
+def _against_baselines(best: Option, options: Sequence[Option], scale: Scale) -> str:
+    rivals = {}
+    if best.rule != "greedy" and (plain := [o for o in options if o.rule == "greedy"]):
+        rivals["greedy decoding"] = plain[0]
+    votes = sorted((o for o in options if o.rule == "majority"), key=lambda one: one.tokens)
+    if best.rule not in ("greedy", "majority") and votes:
+        vote = next((one for one in votes if one.tokens >= EQUAL_TOKENS * best.tokens), votes[-1])
+        rivals[f"a majority vote with {vote.tokens:,.0f} tokens"] = vote
+    text = ""
+    for name, rival in rivals.items():
+        gain = best.less(rival)
+        differing = sum(one != rival.outcomes[question] for question, one in best.outcomes.items())
+        said = verdict(gain) if differing >= LEAST_DIFFERING else TOO_CLOSE
+        text += f" Against {name} it is {said}: {scale.change(gain)}."
+    return text
+
+
+def too_few(problems: int) -> list[Conclusion]:
+    text = f"These results are from only {problems}, so take them as rough. Several hundred are "
+    text += "needed to measure a gain of a few points."
+    return [Conclusion("Too few problems", text)] if problems < FEW_PROBLEMS else []
+
+
+def training(round: str, greedy: Row, search: Row, used: str | None, scale: Scale) -> Conclusion:
+    """`greedy` and `search` are a round's differences from the first models."""
+    text = ""
+    for name, versus in (("greedy decoding", greedy), ("search", search)):
+        gain = interval_of(versus)
+        said = verdict(gain, f"It helped {name}", f"It harmed {name}")
+        said = f"For {name} it is {said}" if said == TOO_CLOSE else said
+        text += f"{said}: {scale.change(gain)}. "
+    models = f"The models of round '{used}'" if used else "The first models"
+    return Conclusion(
+        f"Training up to round '{round}'",
+        f"{text}{models} did best on validation, so solve and serve use them.",
+    )
+
+
+def trust(name: str, diagnostics: Row) -> Conclusion:
+    topic, auroc = f"Verifier '{name}'", diagnostics.get("within_auroc")
+    if "within_auroc" not in diagnostics:
+        return Conclusion(topic, "An earlier release trained it. Train it again to have it judged.")
+    if auroc is None:
+        return Conclusion(
+            topic,
+            "It cannot be judged, because no validation problem has both a right and a wrong "
+            "solution on record. Raise rollouts.validation_samples or data.validation_size.",
+        )
+    low, high = diagnostics.get("within_auroc_interval") or (auroc, auroc)
+    if high < 0.5:
+        judgement = "Do not trust it, because it does worse than chance."
+    elif low <= 0.5:
+        judgement = f"Do not trust it yet, because its lead over chance is {TOO_CLOSE}."
+    elif auroc < GOOD_AUROC:
+        judgement = (
+            "It is better than chance but weak, so let it weigh a vote and not decide alone."
+        )
+    else:
+        judgement = "It can be trusted on problems like these."
+    interval = f" ({low:.0%} to {high:.0%})" if low < high else ""
+    return Conclusion(
+        topic,
+        f"{judgement} On validation it scores a right solution above a wrong one of the same "
+        f"problem {auroc:.0%} of the time{interval}, where chance is 50%.",
+    )
+
+
+def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> Conclusion:
+    """`passes` are the shares of the problems with a right solution among 1, 2, ... samples."""
+    topic, failures = f"What limits '{name}' now", run["failures"]
+    unfound, unpicked = failures["unsampled"], failures["pruned"] + failures["outvoted"]
+    cut = fmean(row["status"] in ("budget", "unfinished") for row in rows)
+    if not unfound + unpicked:
+        return Conclusion(topic, "Nothing, as it solves every problem. Try a smaller budget.")
+    if cut >= (unfound + unpicked) / 2:
+        return Conclusion(
+            topic,
+            f"The budget. On {cut:.1%} of the problems no solution was finished. "
+            "Next, raise budget, max_tokens or depth.",
+        )
+    shares = (
+        f"On {unfound:.1%} of the problems no right solution was sampled, and on {unpicked:.1%} "
+        "one was sampled and not chosen."
+    )
+    if unpicked > unfound:
+        remedy = "train it on more problems, or on more rollouts of each"
+        remedy = remedy if run["settings"].get("verifier") else "add one to this search"
+        return Conclusion(topic, f"The verifier. {shares} Next, {remedy}.")
+    half = len(passes) // 2
+    if half and (rise := passes[-1] - passes[half - 1]) > STILL_CLIMBING * (1 - passes[-1]):
+        return Conclusion(
+            topic,
+            f"The budget. {shares} Going from {half} to {len(passes)} samples found a right one "
+            f"for another {rise:.1%}. Next, sample more.",
+        )
+    return Conclusion(
+        topic,
+        f"The policy, which is the model that writes the solutions. {shares} "
+        "Next, try a better prompt, a stronger model or a round of training.",
+    )

@@ -1,0 +1,1 @@
+"""Processes: tuning them, splitting a stage across them, and starting them warm."""

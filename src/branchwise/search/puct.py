@@ -1,0 +1,67 @@
+"""Select, expand and back up, as TS-LLM's three kinds of MCTS share them (appendix C)."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from branchwise.search.node import Node
+from branchwise.search.requests import Search
+from branchwise.search.tree import Tree
+
+ROUNDS = 1000
+
+
+def select_child(tree: Tree, node: Node, priors: Sequence[float] | None = None) -> Node:
+    """Equation 2. An unvisited child's Q is what the verifier makes of it."""
+    settings, children = tree.settings, node.children
+    visits = sum(child.visits for child in children)
+    c_puct = math.log((visits + settings.c_base + 1) / settings.c_base) + settings.c_init
+    priors = priors or [child.prior for child in children]
+    bounds = [
+        (child.q if child.visits else estimate)
+        + c_puct * prior * math.sqrt(visits) / (1 + child.visits)
+        for child, prior, estimate in zip(
+            children, priors, tree.select.estimates(children), strict=True
+        )
+    ]
+    return children[bounds.index(max(bounds))]
+
+
+def simulate(
+    tree: Tree, root: Node, count: int, priors: Sequence[float] | None = None
+) -> Search[list[Node]]:
+    """Descend to up to `count` leaves, expand them together, and back up their values.
+
+    Until then each descent counts as a loss, which steers the next one elsewhere. `priors` replace
+    the root's own.
+    """
+    paths: dict[Node, list[Node]] = {}
+    while len(paths) < min(count, tree.settings.leaves):
+        path = [root]
+        while path[-1].children:
+            path.append(select_child(tree, path[-1], priors if path[-1] is root else None))
+        if path[-1] in paths:
+            break
+        paths[path[-1]] = path
+        back_up(path, tree.worst)
+        yield from tree.give_way(len(path))
+    for path in paths.values():
+        back_up(path, -tree.worst, visits=-1)
+    yield from tree.expand([leaf for leaf in paths if leaf.expandable])
+    for leaf, path in paths.items():
+        back_up(path, leaf.value if leaf.viable else tree.worst)
+    for path in paths.values():
+        yield from tree.walked(path)
+    return [*paths]
+
+
+def back_up(path: Iterable[Node], value: float, visits: int = 1) -> None:
+    for node in path:
+        node.visits += visits
+        node.total += value
+
+
+def weighted_choice(tree: Tree, weights: Sequence[float]) -> int:
+    chances = np.array(weights, dtype=float) + 1e-300  # priors can underflow to zero
+    return int(tree.rng.choice(len(chances), p=chances / chances.sum()))

@@ -1,0 +1,50 @@
+"""Stopping early, once more samples are unlikely to change the vote."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from branchwise.search.settings import SearchSettings
+from branchwise.search.voting import parties
+
+
+def is_settled(
+    answers: Sequence[str | None],
+    weights: Sequence[float],
+    equivalent: Callable[[str, str], bool],
+    settings: SearchSettings,
+) -> bool:
+    """`answers` are in the order of their drawing, and each has a weight from 0 to 1."""
+    if settings.early_stop == "window":
+        size = settings.window
+        windows = (answers[end - size : end] for end in range(size, len(answers) + 1, size))
+        return any(_unanimous(window, equivalent) for window in windows)
+    return lead_probability(*top_votes(answers, weights, equivalent)) >= settings.stop_confidence
+
+
+def top_votes(
+    answers: Sequence[str | None], weights: Sequence[float], equivalent: Callable[[str, str], bool]
+) -> tuple[float, float]:
+    """The weight of the leading answer, and of the second."""
+    voters = [(a, w) for a, w in zip(answers, weights, strict=True) if a is not None]
+    joined = np.array(parties([a for a, _ in voters], equivalent), dtype=int)
+    second, first = np.sort(np.bincount(joined, [w for _, w in voters], 2))[-2:]
+    return float(first), float(second)
+
+
+def wave_size(settings: SearchSettings) -> int:
+    """The number of solutions between two looks at the vote."""
+    return settings.window if settings.early_stop == "window" else settings.wave
+
+
+def lead_probability(first: float, second: float) -> float:
+    """Adaptive consistency's Beta rule: the chance that the leader would stay ahead for ever."""
+    from scipy.special import betainc
+
+    return 1 - float(betainc(first + 1, second + 1, 0.5))
+
+
+def _unanimous(window: Sequence[str | None], equivalent: Callable[[str, str], bool]) -> bool:
+    """Early-stopping self-consistency's rule."""
+    stated = [answer for answer in window if answer is not None]
+    return len(stated) == len(window) and not any(parties(stated, equivalent))

@@ -1,0 +1,80 @@
+"""Train an entry of `baselines`: rejection sampling, PPO or GRPO."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+
+from branchwise.data.collect import collect
+from branchwise.data.outcomes import Outcomes
+from branchwise.data.settings import CollectSettings
+from branchwise.files import Row, atomic, write_json
+from branchwise.models.loading import load_model
+from branchwise.solver.solver import Solver
+from branchwise.stages.distil import distil
+from branchwise.stages.runtime import StageRun, policy_codec, stored_task
+from branchwise.tables import load_table, rows_of, write_table
+from branchwise.tasks.store import load_problems
+from branchwise.training.examples import save_policy
+from branchwise.training.ppo import Ppo
+from branchwise.training.settings import VerifierSettings
+from branchwise.training.verifier import new_verifier
+from branchwise.verifiers.model import Verifier
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
+
+SAMPLED, COUNT = "sampled.parquet", "sampled.json"
+
+
+def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
+    """Stores the labelled samples, unless they are there, and returns how many tokens they took."""
+    if not (scratch / COUNT).exists():
+        settings, problems = params.baselines[name], load_problems(layout.TRAIN)
+        paid: Row = settings.sampling | {"budget": max(1, settings.tokens // len(problems))}
+        solver = Solver(layout.POLICY, method="sample", seed=params.seed, **paid)
+        rows, sampled = collect(solver, problems, CollectSettings(), scratch)
+        solver.close()
+        outcomes = Outcomes(solver.task, params.reward_in(), problems)
+        write_table(scratch / SAMPLED, outcomes.labelled(rows, scratch))
+        write_json(scratch / COUNT, {"sampled": sampled})
+    count: Row = json.loads((scratch / COUNT).read_bytes())
+    return count
+
+
+def train_baseline(params: Params, name: str, scratch: Path) -> Row:
+    """Returns its training curve, and the tokens that it sampled."""
+    settings, output, seed = params.baselines[name], layout.BASELINES / name, params.seed
+    if settings.method == "rejection":
+        sampled = sample_for_rejection(params, name, scratch)
+        return distil(params, load_table(scratch / SAMPLED), output, scratch) | sampled
+
+    problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
+    solver = Solver(layout.POLICY, method="sample", seed=seed, **settings.sampling)
+    outcomes = Outcomes(solver.task, params.reward_in(), problems)
+    if settings.method == "ppo":
+        if settings.critic:
+            critic = Verifier.load(layout.VERIFIERS / settings.critic)
+        else:
+            critic = new_verifier(
+                layout.POLICY, layout.POLICY, codec, task, VerifierSettings(), seed
+            )
+        ppo = Ppo(solver, critic, settings)
+        model, curve = ppo.policy, ppo.train(problems, outcomes.of, scratch)
+    else:
+        from branchwise.training.grpo import train_grpo
+
+        model = load_model(layout.POLICY)
+        length = fmean(len(row["tokens"]) for row in rows_of(layout.LABELS, ["tokens"]))
+        curve = train_grpo(
+            model, codec, problems, outcomes.of, solver.settings, settings, length, seed, scratch
+        )
+    with atomic(output) as folder:
+        save_policy(model, codec.tokenizer, folder, task)
+    return {"curve": curve, "sampled": curve[-1]["sampled"]}
+
+
+def main(run: StageRun) -> None:
+    params = run.params
+    name = run.entry
+    with run.resumable() as scratch:
+        figures = train_baseline(params, name, scratch)
+    run.save_work(layout.BASELINE_REPORTS / name / "training.json", figures)

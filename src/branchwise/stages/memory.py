@@ -1,0 +1,76 @@
+"""The least memory that a recipe needs on a device, from its model's configuration alone."""
+
+from typing import Any
+
+import psutil
+import torch
+from accelerate import init_empty_weights
+
+from branchwise.errors import InputError
+from branchwise.models.loading import adapter_chain, load_config, model_class, pick_device
+from branchwise.progress import notice
+from branchwise.runtime.process import visible_devices
+from branchwise.training.settings import Optimisation
+from branchwise.workspace.params import Params, SearchRun, candidates
+
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "auto": 2, "int8": 1}
+COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
+COPIES_OF_BASELINE = {
+    "rejection": 0,
+    "grpo": 5,
+    "ppo": 10,
+}  # with the reference, critic and sampler
+
+
+def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str, float]:
+    """By section of params.yaml. Activations and the cache come on top."""
+    with init_empty_weights():
+        model = model_class(config, with_lm_head=True).from_config(
+            config, trust_remote_code=params.base.trust_remote_code
+        )
+    model.tie_weights()
+    billions = sum(weight.numel() for weight in model.parameters()) / 1e9
+
+    def training(settings: Optimisation) -> float:
+        copies = 1 if getattr(settings, "lora", None) else COPIES_IN_TRAINING
+        return float(
+            billions * BYTES[settings.weights] * copies / (devices if params.compute.fsdp else 1)
+        )
+
+    needs = {"sft": training(params.sft)} if params.sft.epochs or params.sft.steps else {}
+    needs |= {f"verifiers.{n}": training(v) for n, v in params.verifiers.items() if not v.is_probe}
+    for name, baseline in params.baselines.items():
+        needs[f"baselines.{name}"] = (
+            billions * BYTES["float32"] * COPIES_OF_BASELINE[baseline.method]
+        )
+    for name in params.searches:
+        settings = params.search_settings(name)
+        for run in map(SearchRun.parse, candidates(settings).values() or [settings]):
+            own = [params.verifiers.get(verifier) for verifier in run.trained_verifiers]
+            models = sum(not (one.is_probe or one.lora) for one in own if one)
+            models += run.backend in ("torch", "vllm")
+            spread = run.device_map or run.verifier_devices or run.tensor_parallel > 1
+            need = billions * BYTES[run.dtype] * models / (devices if spread else 1)
+            needs[f"searches.{name}"] = max(need, needs.get(f"searches.{name}", 0))
+    return needs
+
+
+def check_memory(params: Params) -> None:
+    """Before any weight is loaded. A later stage may run on another machine only under flows."""
+    if not params.base.model or params.flows.distributed:
+        return
+    config = load_config(adapter_chain(params.base.model)[0], params.base.trust_remote_code)
+    if getattr(config, "quantization_config", None):
+        return
+    device, devices = pick_device("auto"), params.compute.trainers or len(visible_devices()) or 1
+    devices = max([devices, *params.flows.gpus.values()])
+    part, need = max(gigabytes_needed(params, config, devices).items(), key=lambda one: one[1])
+    on_gpu = device.type == "cuda"
+    have = (torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total) / 1e9
+    if need > have:
+        raise InputError(
+            f"{part} needs at least {need:.0f} GB on {'each GPU' if on_gpu else 'this machine'}, "
+            f"which has {have:.0f}. Use a smaller base.model, `lora` with `weights: bfloat16`, "
+            "`compute.fsdp` on more devices, or a smaller `dtype`."
+        )
+    notice(f"{part} needs the most memory: {need:.1f} GB and its batches, of {have:.0f} GB")

@@ -1,0 +1,81 @@
+"""A pipeline run in Weights & Biases: its settings, training curves, results and lineage.
+
+It is sent by a process of its own, with a time limit, so that no outage can fail a stage.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from branchwise.files import Row, fingerprint
+from branchwise.progress import notice
+from branchwise.reports import tables
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
+
+
+def track(params: Params) -> None:
+    if params.tracking.mode == "disabled" or not importlib.util.find_spec("wandb"):
+        return
+    try:
+        subprocess.run(
+            [sys.executable, "-c", f"import {__name__} as tracking; tracking.send()"],
+            env=os.environ | {"WANDB_SILENT": "true"},
+            stdin=subprocess.DEVNULL,  # so it cannot ask for a key
+            capture_output=True,
+            timeout=params.tracking.timeout,
+            check=True,
+        )
+    except subprocess.SubprocessError:
+        notice("warning: Weights & Biases did not take the run; `dvc repro -fs report` retries")
+
+
+def _curves() -> Iterator[tuple[str, list[Row]]]:
+    for file in sorted(layout.CURVES.glob("*.json")):
+        yield file.stem, json.loads(file.read_bytes())
+    for home in (layout.ROUND_REPORTS, layout.BASELINE_REPORTS):
+        for file in sorted(home.glob("*/*.json")):
+            work = json.loads(file.read_bytes())
+            for name, curve in work.get("curves", {file.stem: work.get("curve")}).items():
+                yield f"{file.parent.name}/{name}", curve or []
+
+
+def send() -> None:
+    params = Params.load()
+    os.environ["WANDB_MODE"] = params.tracking.mode or os.environ.get("WANDB_MODE", "offline")
+    import wandb
+
+    metrics = json.loads(layout.METRICS.read_bytes())
+    group = os.environ.get("WANDB_RUN_GROUP") or fingerprint(layout.METRICS)[:8]
+    settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, disable_git=True)
+    about: Row = {
+        "project": params.tracking.project,
+        "entity": params.tracking.entity,
+        "group": group,
+    }
+    config = params.model_dump(mode="json")
+    with wandb.init(name="pipeline", config=config, settings=settings, **about) as run:
+        for name, curve in _curves():
+            run.define_metric(f"{name}/*", step_metric=f"{name}/step")
+            for point in curve:
+                run.log({f"{name}/{key}": value for key, value in point.items()})
+        header, *rows = tables.results(metrics)
+        run.log({"results": wandb.Table(columns=[*header], data=[*rows])})
+        for name, figures in metrics.items():
+            run.summary.update({f"{name}/{k}": v for k, v in figures.items() if type(v) is float})
+        for record in sorted(layout.LINEAGE.glob("*.json")):
+            run.log_artifact(_artifact(wandb, record))
+
+
+def _artifact(wandb: Any, record: Path) -> Any:
+    """Only the record goes up. The weights stay in DVC."""
+    kind = "results" if record.stem.startswith(("search", "evaluate")) else "model"
+    name = record.stem.replace("@", "-")
+    artifact = wandb.Artifact(name, kind, metadata=json.loads(record.read_bytes()))
+    artifact.add_file(str(record), skip_cache=True, policy="immutable")
+    return artifact

@@ -1,0 +1,28 @@
+"""Sample solutions of training problems from every checkpoint, and of validation from the last."""
+
+from branchwise.data.imported import imported
+from branchwise.data.pools import write_rollouts
+from branchwise.data.rollouts import draw_rollouts
+from branchwise.stages.runtime import StageRun, policy_codec
+from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+
+
+def main(run: StageRun) -> None:
+    params = run.params
+    settings, seed = params.rollouts, params.seed
+    policies = [
+        *sorted(layout.CHECKPOINTS.glob("[0-9]*"), key=lambda p: int(p.name)),
+        layout.POLICY,
+    ]
+    train, validation = load_problems(layout.TRAIN), load_problems(layout.VALIDATION)
+    with run.resumable() as scratch:
+        drawn = [
+            (imported(layout.SAMPLES, problems, split, policy_codec()) if settings.file else None)
+            or draw_rollouts(sampled_from, problems, split, settings, seed, scratch)
+            for split, problems, sampled_from in (
+                ("train", train, policies),
+                ("validation", validation, policies[-1:]),
+            )
+        ]
+        write_rollouts(drawn, layout.ROLLOUTS, layout.STATES)

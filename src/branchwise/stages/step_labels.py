@@ -1,0 +1,28 @@
+"""Make or import an entry of `step_labels`, for a process reward model."""
+
+from branchwise.data.step_labels import import_step_labels, label_steps
+from branchwise.models.loading import load_tokenizer
+from branchwise.runtime.shards import ShardDone, current_shard
+from branchwise.solver.solver import Solver
+from branchwise.stages.runtime import StageRun, held_out_questions
+from branchwise.tables import MappedRows, write_table
+from branchwise.tasks.format import Codec
+from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+
+
+def main(run: StageRun) -> None:
+    params = run.params
+    name = run.entry
+    settings = params.step_labels[name]
+    solver = Solver(layout.POLICY, seed=params.seed, **settings.sampling)
+    with run.resumable() as scratch:
+        if settings.file:
+            if current_shard():
+                raise ShardDone
+            codec = Codec(solver.task.format, load_tokenizer(layout.POLICY))
+            rows = import_step_labels(layout.RAW / settings.file, codec, held_out_questions())
+        else:
+            problems, labelled = load_problems(layout.TRAIN), MappedRows([layout.LABELS], scratch)
+            rows = label_steps(solver, problems, labelled, settings, scratch)
+        write_table(layout.STEP_LABELS / f"{name}.parquet", rows)

@@ -1,0 +1,189 @@
+"""Try the model on a few training problems, and write the grader and prompt into params.yaml."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from branchwise.errors import InputError
+from branchwise.files import Row, write_json
+from branchwise.progress import notice, progress
+from branchwise.search.methods.sample import SAMPLES
+from branchwise.solver.results import Result
+from branchwise.solver.solver import Solver
+from branchwise.stages.memory import check_memory
+from branchwise.stages.runtime import StageRun
+from branchwise.tasks.format import Codec, StepFormat
+from branchwise.tasks.problem import Problem
+from branchwise.tasks.prompts import EXAMPLES, prompts_for
+from branchwise.tasks.reading import read_problems
+from branchwise.tasks.registry import likeliest_grader, load_task
+from branchwise.tasks.splits import Located, make_splits, task_of_split
+from branchwise.workspace import layout
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.params import Params, SearchRun, TrialSettings, candidates
+
+POSING_KEYS = {"prompt", "examples", "shots"}
+TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
+
+
+class Tried(NamedTuple):
+    format: StepFormat
+    results: list[Result]
+    seconds: float
+
+    @property
+    def pass_rate(self) -> float:
+        return fmean(fmean([bool(c.correct) for c in r.candidates] or [0]) for r in self.results)
+
+    @property
+    def samples(self) -> int:
+        return sum(len(result.candidates) for result in self.results)
+
+    @property
+    def tokens(self) -> float:
+        """Of one sample."""
+        return sum(result.tokens.sampled for result in self.results) / max(self.samples, 1)
+
+
+def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
+    """The keys that it chose for params.yaml, and what it measured. It changes none that is set."""
+    splits = _splits(params)
+    needs_gold = load_task(params.task).needs_gold
+    if not (train := [p for _, p in splits["train"] if p.gold is not None or not needs_gold]):
+        raise InputError("trial: no training problem has an answer; check data.columns")
+    changes: Row = {}
+    custom = params.task.name == "custom"
+    if custom and not params.task.grader:
+        changes["grader"] = likeliest_grader([str(problem.gold) for problem in train])
+        notice(f"trial: the answers suit the grader `{changes['grader']}`")
+    asked = params.task.model_copy(update=changes)
+    task = load_task(asked)
+
+    # The last few problems may serve as worked examples, so they are not among those tried.
+    shown = train[-EXAMPLES:] if len(train) > 2 * EXAMPLES and needs_gold else []
+    problems = train[: len(train) - len(shown)][: settings.problems]
+    formats = {"as set": task.format}
+    if choosing := custom and not asked.model_dump(include=POSING_KEYS, exclude_none=True):
+        formats = {
+            name: task.format.model_copy(update={key: getattr(form, key) for key in POSING_KEYS})
+            for name, form in prompts_for(str(asked.grader), task.grader, shown).items()
+        }
+    sampling: Row = {"n": settings.samples, "seed": params.seed} | params.rollouts.sampling
+    sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
+    solver = Solver(str(params.base.model), task=task, method="sample", **sampling)
+    tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
+
+    # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
+    name = max(tried, key=lambda name: (tried[name].pass_rate, -tried[name].tokens))
+    best = tried[name]
+    _refuse_hopeless(best, settings, problems)
+    if choosing:
+        changes |= best.format.model_dump(mode="json", include={"prompt", "examples"})
+    sizes = {split: len(own[: params.data.limit.get(split)]) for split, own in splits.items()}
+    seconds = _sampling_seconds(params, best, sizes)
+    notice(
+        f"trial: {best.pass_rate:.0%} of the samples are right with the prompt `{name}`. "
+        f"Sampling and search will take about {_duration(seconds)} on this machine, and the "
+        "other stages a few minutes."
+    )
+    prompts = {n: {"pass_rate": one.pass_rate, "tokens": one.tokens} for n, one in tried.items()}
+    figures = {"problems": len(problems), "prompts": prompts, "chosen": name, "seconds": seconds}
+    return {f"task.{key}": value for key, value in changes.items()}, figures
+
+
+def _splits(params: Params) -> dict[str, Located]:
+    """As the next stages will make them. Until a grader is chosen, answers are read as text."""
+    undecided = params.task.name == "custom" and not params.task.grader
+    task = load_task(params.task.model_copy(update={"grader": "text"} if undecided else {}))
+    read = {
+        split: list(read_problems(Path(file), task_of_split(split, task), params.data.columns))
+        for split, file in params.data.files.items()
+    }
+    return make_splits(task, params.data, read, params.split_seed)
+
+
+def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Problem]) -> Tried:
+    policy = solver.engine.policy
+    policy.codec = Codec(format, policy.codec.tokenizer, policy.codec.stops)
+    start, results = time.perf_counter(), {}
+    with progress(f"trial of `{name}`", len(problems)) as advance:
+        for index, result in solver.as_completed(problems):
+            results[index] = result
+            advance()
+    tried = Tried(format, [results[i] for i in sorted(results)], time.perf_counter() - start)
+    notice(f"trial: `{name}`: {tried.pass_rate:.0%} right, in {tried.tokens:.0f} tokens a sample")
+    return tried
+
+
+def _refuse_hopeless(tried: Tried, settings: TrialSettings, problems: Sequence[Problem]) -> None:
+    """A verifier learns from problems that have both right and wrong samples."""
+    found = f"trial: {tried.pass_rate:.0%} of {tried.samples} samples are right"
+    if tried.pass_rate > settings.most:
+        raise InputError(
+            f"{found}, so a verifier would see too few mistakes, and search has little to gain. "
+            f"Use harder problems or a smaller base.model. {TO_GO_ON}"
+        )
+    if tried.pass_rate >= settings.least:
+        return
+    pairs = [(p, c) for p, r in zip(problems, tried.results, strict=True) for c in r.candidates]
+    answered = [(problem, one) for problem, one in pairs if one.answer is not None]
+    if not pairs:
+        advice = f"No question could be asked: their status is {tried.results[0].status}."
+    elif len(answered) < len(pairs) / 2:
+        advice = (
+            f"{len(pairs) - len(answered)} of them end without an answer: raise max_tokens under "
+            "rollouts.sampling and search, or write a task.prompt that asks for less."
+        )
+    elif answered[0][0].gold is None:
+        advice = "Check the grader with `branchwise grade`, or use a stronger base.model."
+    else:
+        problem, one = answered[0]
+        advice = (
+            f"To {problem.question!r:.200} the model answered {one.answer!r:.60}, and the gold is "
+            f"{problem.gold!r:.60}. If that is right, change task.grader; if the question is "
+            "incomplete, check data.columns. Otherwise use a stronger base.model, or easier "
+            "problems."
+        )
+    raise InputError(f"{found}, too few for a verifier to learn from. {advice} {TO_GO_ON}")
+
+
+def _sampling_seconds(params: Params, tried: Tried, sizes: dict[str, int]) -> float:
+    """From the trial's speed. A problem costs its prompt once, and then its samples."""
+    forwarded = sum(result.tokens.policy_forward for result in tried.results)
+    prompt = max(forwarded - tried.tokens * tried.samples, 0) / len(tried.results)
+    stored = {split: pool.samples for split, pool in params.pools.items()}
+    stored |= {"train": params.rollouts.samples, "validation": params.rollouts.validation_samples}
+    work: list[tuple[str, float]] = [*stored.items()]  # splits, with the samples of a problem
+    for name in params.searches:
+        rivals = candidates(own := params.search_settings(name)).values()
+        # Any of the candidates may win; the first stands for it.
+        runs = [*(one | {"split": "validation"} for one in rivals), next(iter(rivals), own)]
+        for run in map(SearchRun.parse, runs):
+            replayed = stored.get(run.split, 0) * (run.method == "sample" and bool(params.pools))
+            work.append((run.split, _samples_worth(run, tried.tokens) - replayed))
+    tokens = sum(sizes[split] * (prompt + n * tried.tokens) for split, n in work if n > 0)
+    return tokens * tried.seconds / max(forwarded, 1)
+
+
+def _samples_worth(run: SearchRun, length: float) -> float:
+    """Roughly how many whole samples' tokens a search draws."""
+    usual = {"greedy": 1, "sample": run.n or SAMPLES}.get(run.method, run.beam * run.width)
+    return min(usual, (run.budget or math.inf) / max(length, 1))
+
+
+def _duration(seconds: float) -> str:
+    minutes = math.ceil(seconds / 60)
+    return f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes} minute{'s' * (minutes > 1)}"
+
+
+def main(run: StageRun) -> None:
+    params = run.params
+    check_memory(params)
+    changes, figures = run_trial(params, params.trials[run.entry])
+    if changes:
+        change_params(Path(), changes)
+        notice(f"trial: {', '.join(changes)} are now in {layout.PARAMS}, where you can change them")
+    write_json(layout.TRIALS / f"{run.entry}.json", {"format_version": 1} | figures)

@@ -1,0 +1,70 @@
+"""The grader interface, which as it stands grades exact text."""
+
+import re
+from collections.abc import Sequence
+
+from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS, reply_of, stated_answers
+from branchwise.tasks.problem import Problem
+
+
+class Grader:
+    """One extraction and one equivalence, for labels, votes and evaluation alike.
+
+    As it stands, it compares text, ignoring letter case, spacing and surrounding punctuation.
+    """
+
+    reads_rows = False  # whether it judges by a problem's whole row, and so needs no gold
+    columns: tuple[str, ...] = ()  # those that are meant for it, and not for the model
+
+    def prepared(self, problem: Problem) -> Problem:
+        """A problem that was read with its whole row, as this grader needs it."""
+        return problem
+
+    def extract(self, solution: str) -> str | None:
+        """The answer that a solution ends on: the last one it states, or else one it implies."""
+        solution = reply_of(solution)
+        answer = self.stated(solution) or self.implied(solution)
+        return answer if answer and len(answer) <= MAX_ANSWER_CHARS else None
+
+    def stated(self, solution: str) -> str | None:
+        return next(filter(None, (self.read(*found) for found in stated_answers(solution))), None)
+
+    def read(self, text: str, boxed: bool) -> str | None:
+        """The answer in a box or in the line after a marker; None if it holds none."""
+        if not boxed:
+            text = re.split(r"(?<=\w\w)[.!]\s+(?=[A-Z])", text)[0]
+        return _bare(re.sub(r"\\text(?:bf)?\{([^{}]*)\}", r"\1", text)) or None
+
+    def implied(self, solution: str) -> str | None:
+        """The answer of a solution that has no marker."""
+        return _bare(solution.strip().rpartition("\n")[2]) or None
+
+    def equivalent(self, gold: str, answer: str) -> bool:
+        return _bare(gold).casefold() == _bare(answer).casefold()
+
+    def ballots(self, problem: Problem, answers: Sequence[str | None]) -> list[str | None]:
+        """What each answer votes for. It may use the question, and nothing that judges it."""
+        return [*answers]
+
+    def understands(self, gold: str) -> bool:
+        """Whether any answer could match this gold."""
+        return True
+
+    def is_correct(self, problem: Problem, answer: str) -> bool:
+        return problem.gold is not None and self.equivalent(problem.gold, answer)
+
+    def rewards(
+        self,
+        problems: Sequence[Problem],
+        solutions: Sequence[str],
+        verdicts: Sequence[float | None],
+    ) -> list[float | None]:
+        """The last word on a batch of whole solutions, each from 0 to 1.
+
+        `verdicts` are those of `is_correct`, which saw only the answers.
+        """
+        return list(verdicts)
+
+
+def _bare(text: str) -> str:
+    return " ".join(text.split()).lstrip(" *_`\"'“”").rstrip(" *_`\"'“”.!")

@@ -1,0 +1,147 @@
+"""The options of a multiple-choice row, however they are laid out, and its gold as a letter."""
+
+import ast
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+from branchwise.errors import InputError
+from branchwise.progress import notice
+from branchwise.tasks.cells import Columns, column, how_to_set, text_of
+from branchwise.tasks.records import Record, column_key
+
+LETTERS = "ABCDEFGHIJ"
+OPTION_COLUMNS = ("options", "choices", "endings", "answer_choices")
+ENOUGH_TO_SEE_A_ZERO = 30  # among so many indices of up to ten options
+_OWN_COLUMN = re.compile(r"(?:(?:option|choice|ending|op(?=[a-j]))[ _]?([a-j]|\d)|([a-j]))")
+
+
+class Options(NamedTuple):
+    texts: list[str]
+    keys: list[str]  # the file's own labels; empty if it has none
+    columns: list[str]
+
+    def listed(self) -> str:
+        return "\n".join(f"{a}. {text}" for a, text in zip(LETTERS, self.texts, strict=False))
+
+
+def options_of(record: Record, columns: Columns) -> Options | None:
+    if columns.options == "none":
+        return None
+    if name := column(record, "options", columns.options, OPTION_COLUMNS):
+        found, used = _labelled(record, record.cells[name]), [name]
+    else:
+        own = _own_columns(record)
+        found, used = [(key, record.cells[name]) for key, name in own.items()], [*own.values()]
+    pairs = [(key, text_of(record, value)) for key, value in found]
+    while pairs and pairs[-1][1] is None:  # this row has fewer than the others
+        pairs.pop()
+    if len(pairs) > len(LETTERS):
+        raise InputError(f"{record.place}: {len(pairs)} options, and at most 10 can be lettered")
+    texts = [text or "" for _, text in pairs]
+    lettered = [re.match(rf"\(?{a}[).:] ?", text) for a, text in zip(LETTERS, texts, strict=False)]
+    if all(lettered):
+        texts = [text[mark.end() :] for text, mark in zip(texts, lettered, strict=True) if mark]
+    # A number in a column's name says nothing of how the answers count.
+    keys = [str(key) for key, _ in pairs if key is not None] if name else []
+    return Options(texts, keys, used) if texts else None
+
+
+def _own_columns(record: Record) -> dict[str, str]:
+    """By label, the columns that hold one option each."""
+    marks = {name: _OWN_COLUMN.fullmatch(column_key(name)) for name in record.cells}
+    named = {mark[1].upper(): name for name, mark in marks.items() if mark and mark[1]}
+    bare = {mark[2].upper(): name for name, mark in marks.items() if mark and mark[2]}
+    bare.pop("I" if len(bare) < len(LETTERS) - 1 else "", None)  # then it is an id
+    # Columns a, b and c can be anything, such as a problem's operands.
+    lettered = any(str(value).strip().upper() in bare for value in record.cells.values())
+    found = dict(sorted((named or (bare if lettered else {})).items()))
+    in_a_row = any(run.startswith("".join(found)) for run in (LETTERS, "0123456789", "123456789"))
+    return found if len(found) > 1 and in_a_row else {}
+
+
+def _labelled(record: Record, value: Any) -> list[tuple[Any, Any]]:
+    """Each option with its own label, or None."""
+    if isinstance(value, str) and value.strip():
+        try:
+            value = ast.literal_eval(value.strip())  # as pandas or JSON write a list into a cell
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            value = _written_out(value.strip())
+        if not isinstance(value, list | dict) or len(value) < 2:
+            raise InputError(
+                f"{record.place}: cannot tell the options apart in {value!r:.60}; give a list "
+                'such as ["3", "4"], one a line, or a column each. To leave them out, set '
+                + how_to_set("options", "none")
+            )
+    match value:
+        case {"text": list(texts), "label": list(labels)} if len(texts) == len(labels):
+            return [*zip(labels, texts, strict=True)]
+        case dict():
+            return [*value.items()]
+        case list():
+            return [
+                (one.get("label"), one.get("text", one)) if isinstance(one, dict) else (None, one)
+                for one in value
+            ]
+    return []
+
+
+def _written_out(text: str) -> list[str]:
+    """One a line; or all on a line, each after its letter."""
+    parts = re.split(r"(?:^|[ ,;]+)\(?([A-Ja-j]) ?[).] ", text)
+    in_order = LETTERS.startswith("".join(parts[1::2]).upper())
+    return parts[2::2] if "\n" not in text and not parts[0] and in_order else text.splitlines()
+
+
+class Lettering:
+    """Turns one file's golds into letters, and checks that they all count in one way."""
+
+    def __init__(self, gold_is: str | None) -> None:
+        self.gold_is = gold_is
+        self.readings: Counter[str] = Counter()
+        self.saw_zero = False
+
+    def letter(self, record: Record, options: Options, gold: str, typed_as_number: bool) -> str:
+        letters = LETTERS[: len(options.texts)]
+        if self.gold_is in (None, "letter"):
+            if not self.gold_is and gold.islower() and len(gold) == 1 and gold in options.texts:
+                raise self._unclear(record.place, f"the answer '{gold}' is a letter and an option")
+            if gold in options.keys:
+                return letters[options.keys.index(gold)]
+            if (mark := re.fullmatch(r"\(?([A-Za-z])[).]?", gold)) and mark[1].upper() in letters:
+                return mark[1].upper()
+        number = int(gold.partition(".")[0]) if re.fullmatch(r"\d{1,2}(\.0)?", gold) else -1
+        texts = [text.casefold() for text in options.texts]
+        meanings = {"index": number, "position": number - 1}
+        meanings["text"] = texts.index(gold.casefold()) if gold.casefold() in texts else -1
+        possible = [how for how, at in meanings.items() if at in range(len(letters))]
+        # Data sets that store a number mean an index. In a spreadsheet it is more often the text.
+        usual = ("index", "text") if typed_as_number else ("text", "index")
+        how = next(
+            (one for one in ([self.gold_is] if self.gold_is else usual) if one in possible), None
+        )
+        if how is None:
+            raise self._unclear(record.place, f"the answer {gold!r:.60} names none of the options")
+        if meanings["index"] != meanings["text"]:
+            self.readings[how] += 1
+        if len(self.readings) > 1:
+            raise self._unclear(
+                record.place, "some answers are an option's index and some its text"
+            )
+        self.saw_zero |= number == 0
+        return letters[meanings[how]]
+
+    def finish(self, source: str) -> None:
+        if self.gold_is or self.saw_zero or not self.readings["index"]:
+            return
+        doubt = self._unclear(source, "the answers were read as counting from 0, but none is 0")
+        if self.readings["index"] >= ENOUGH_TO_SEE_A_ZERO:
+            raise doubt
+        notice(f"warning: {doubt}")
+
+    @staticmethod
+    def _unclear(place: str, what: str) -> InputError:
+        return InputError(
+            f"{place}: {what}; say whether an answer is a letter, an index from 0, a position from "
+            f"1 or an option's text, with {how_to_set('gold_is', 'letter|index|position|text')}"
+        )

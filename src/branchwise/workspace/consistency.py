@@ -1,0 +1,116 @@
+"""The checks on params.yaml that span its sections."""
+
+from typing import Any
+
+from branchwise.engine.settings import PROMPTED
+from branchwise.errors import InputError
+from branchwise.settings import unknown
+from branchwise.solver.settings import SolverSettings
+from branchwise.tasks.registry import load_task
+from branchwise.workspace.params import Params, SearchRun, candidates
+from branchwise.workspace.rounds import overridden
+
+
+def check(params: Params) -> None:
+    if load_task(params.task).checkable == bool(params.reward.model):
+        raise ValueError("reward.model and a task without answers (alignment) go together")
+    if params.reward.model and any(not entry.file for entry in params.step_labels.values()):
+        raise ValueError("step_labels from rollouts need a task with answers")
+    _refer("recommended", "search", params.recommended, params.searches)
+    _refer("gate.split", "split", params.gate.split, params.data.splits)
+    if params.trials and (params.reward.model or not params.base.model):
+        raise ValueError("trials need a pretrained base.model, and a task with answers")
+    for split in params.pools:
+        _refer("pools", "held-out split", split, params.data.splits - {"train"})
+    _check_iteration(params)
+    if both := params.verifiers.keys() & (params.heads.keys() | {PROMPTED}):
+        raise ValueError(f"verifiers.{min(both)}: that name is taken")
+    for name, verifier in params.verifiers.items():
+        _refer(f"verifiers.{name}", "step_labels entry", verifier.step_labels, params.step_labels)
+    for name, head in params.heads.items():
+        _refer(f"heads.{name}", "verifier", head.verifier, params.verifiers)
+    for name, embedder in params.embedders.items():
+        _refer(f"embedders.{name}", "pairs entry", embedder.pairs, params.pairs)
+
+    samplers: dict[str, Any] = {"rollouts": params.rollouts}
+    samplers |= {f"step_labels.{name}": entry for name, entry in params.step_labels.items()}
+    samplers |= {f"baselines.{name}": entry for name, entry in params.baselines.items()}
+    for key, sampler in samplers.items():
+        SolverSettings.parse(sampler.sampling, f"{key}.sampling")
+        # A step whose rollouts a budget had cut off would be labelled wrong.
+        unpaid = {"budget"} if key.startswith("step_labels") else set()
+        if fixed := sampler.sampling.keys() & {"method", "n", "verifier", *unpaid}:
+            raise ValueError(f"{key}.sampling: {min(fixed)} cannot be set here")
+    for name, pairs in params.pairs.items():
+        key = f"pairs.{name}.search"
+        _check_solver(params, key, SolverSettings.parse(pairs.search, key))
+    SearchRun.parse(params.search, "search")
+    for name in params.searches:
+        run = params.run(name)
+        _refer(f"searches.{name}", "split", run.split, params.data.splits)
+        _refer(f"searches.{name}.versus", "search", run.versus, params.searches)
+        rivals = candidates(params.search_settings(name))
+        for rival, settings in rivals.items():
+            key = f"searches.{name}.choose.{rival}"
+            SolverSettings.parse(
+                {"method": settings["method"]} | run.choose[rival], key
+            )  # no split
+            _check_solver(params, key, SearchRun.parse(settings, key))
+        if not rivals:
+            _check_solver(params, f"searches.{name}", run)
+    _check_remote(params)
+
+
+def _check_remote(params: Params) -> None:
+    """A server has one policy, and would pass it off as each of several."""
+    fine_tunes = params.sft.epochs or params.sft.steps
+    several = {
+        "iteration.collect.search": params.rounds and params.collecting_search,
+        f"searches.{params.recommended}": (params.rounds or params.baselines)
+        and params.search_settings(params.recommended),
+        "rollouts.sampling": fine_tunes and params.sft.checkpoints > 1 and params.rollouts.sampling,
+    }
+    for key, settings in several.items():
+        if settings and settings.get("backend", "torch") not in ("torch", "vllm"):
+            raise ValueError(f"{key}: a server would not have each policy that this is run with")
+
+
+def _check_iteration(params: Params) -> None:
+    names = [*params.searches, *params.rounds, *params.baselines]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"'{twice[0]}' names more than one search, round or baseline")
+    earlier = ["."]
+    for name, entry in params.rounds.items():
+        _refer(f"rounds.{name}.after", "earlier round", entry.after, earlier)
+        earlier.append(params.home(name).root.as_posix())
+    for name, baseline in params.baselines.items():
+        _refer(f"baselines.{name}.critic", "verifier", baseline.critic, params.components)
+        if params.is_probe(baseline.critic):
+            raise ValueError(f"baselines.{name}.critic: a probe has no backbone to train")
+        if baseline.method != "rejection" and baseline.sampling.get("backend", "torch") != "torch":
+            raise ValueError(f"baselines.{name}: {baseline.method} samples on the torch back end")
+    distilling = overridden(params.sft, params.iteration.distil)
+    distils = params.rounds or any(one.method == "rejection" for one in params.baselines.values())
+    if distils and not (distilling.epochs or distilling.steps):
+        raise ValueError("iteration.distil: set epochs or steps, as sft has none")
+    if params.rounds:
+        key = "iteration.collect.search"
+        _check_solver(params, key, SolverSettings.parse(params.collecting_search, key))
+        for verifier in params.verifiers.values():
+            overridden(verifier, params.iteration.reverify)
+
+
+def _check_solver(params: Params, key: str, settings: SolverSettings) -> None:
+    for verifier in settings.trained_verifiers:
+        _refer(key, "verifier", verifier, params.components)
+    if settings.embedder and "/" not in settings.embedder:
+        _refer(key, "embedder", settings.embedder, params.embedders)
+    try:
+        settings.check(params.components)
+    except InputError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _refer(key: str, kind: str, name: str | None, known: Any) -> None:
+    if name is not None and name not in known:
+        raise ValueError(f"{key}: {unknown(kind, name, known)}")

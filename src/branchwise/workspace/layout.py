@@ -1,0 +1,80 @@
+"""Where things are in a workspace. dvc.yaml names the same paths."""
+
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+PIPELINE, LOCK = Path("dvc.yaml"), Path("dvc.lock")
+RECORD = Path("workspace.json")  # of the release that made it, and the files that it was given
+INPUTS = Path("inputs")
+PLUGINS = Path("plugins")
+PROGRESS = Path(".progress")
+HASHES = PROGRESS / "hashes"
+CARRIED_OVER = "carried-over"  # marks a folder of progress that an upgrade has kept
+
+RAW = Path("data/raw")
+SOURCES = Path("data/sources")
+PROBLEMS = Path("data/problems")
+TRAIN = PROBLEMS / "train.jsonl"
+VALIDATION = PROBLEMS / "validation.jsonl"
+PRACTICE = Path("data/practice.jsonl")
+TASK = Path("data/task.json")
+CHECKS = Path("data/checks")
+SAMPLES = Path("data/samples.json")
+ROLLOUTS = Path("data/rollouts.parquet")
+STATES = Path("data/states.parquet")
+POOLS = Path("data/pools")
+LABELS = Path("data/labels.parquet")
+STEP_LABELS = Path("data/step-labels")
+PAIRS = Path("data/pairs")
+
+BASE = Path("models/base")
+POLICY = Path("models/policy")
+CHECKPOINTS = Path("models/checkpoints")
+VERIFIERS = Path("models/verifiers")
+EMBEDDERS = Path("models/embedders")
+REWARDS = Path("models/rewards")
+BASELINES = Path("models/baselines")
+ROUNDS = Path("rounds")
+CANDIDATES = Path("checkpoints")  # the user's own, for the gate
+OLD_LINEAGE = "lineage.json"  # in the folder of each model and run that 0.1 made
+
+LINEAGE = Path("reports/lineage")
+CURVES = Path("reports/curves")
+DATA_DOCS = Path("reports/data-docs")
+DIAGNOSTICS = Path("reports/diagnostics")
+RUNS = Path("reports/runs")
+ROUND_REPORTS = Path("reports/rounds")
+BASELINE_REPORTS = Path("reports/baselines")
+TRIALS = Path("reports/trials")
+METRICS = Path("reports/metrics.json")
+RESULTS = Path("reports/results.md")
+GATES = Path("reports/gates")
+TUNING = Path("reports/tuning")
+PAGE = Path("reports/report.html")
+TABLES = Path("reports/tables")
+PLOTS = Path("reports/plots")
+
+# Stages depend on these whole, so they have to exist even when nothing fills them.
+ALWAYS_THERE = (
+    *(PLUGINS, RAW, SOURCES, POOLS, STEP_LABELS, VERIFIERS, EMBEDDERS, REWARDS),
+    *(TRIALS, DIAGNOSTICS, ROUND_REPORTS, BASELINE_REPORTS),
+)
+
+
+def inputs_of(stage: str) -> Path:
+    return INPUTS / f"{stage}.json"
+
+
+def lineage_of(stage: str) -> Path:
+    return LINEAGE / f"{stage}.json"
+
+
+def is_output(model: str) -> bool:
+    """Whether the pipeline makes that model itself."""
+    homes = (BASE, POLICY, CHECKPOINTS, VERIFIERS, EMBEDDERS, REWARDS, BASELINES, ROUNDS)
+    return any(Path(model).is_relative_to(home) for home in homes)
+
+
+# What `init` copies. A wheel carries it inside the package; a checkout has it at its root.
+_PACKAGE = Path(__file__).parents[1]
+TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parents[1]

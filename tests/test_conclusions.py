@@ -1,0 +1,109 @@
+"""The report's conclusions, on made-up results whose truth is known."""
+
+import re
+
+import pytest
+from made_up import PROBLEMS, perfect, store, store_pool, useless, workspace
+
+from branchwise.reports.conclusions import Scale, too_few, trust, what_to_use
+from branchwise.reports.options import Option
+from branchwise.stages.report.sections import Report
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("made")
+    iteration = {"collect": {}, "distil": {"epochs": 1}, "reverify": {}, "evaluate": {}}
+    return root, workspace(root, rounds={"r1": {"after": "."}}, iteration=iteration)
+
+
+@pytest.fixture
+def conclude(made, tmp_path):
+    def conclude(chance, score, more=lambda root, params: None):
+        store_pool(tmp_path, made[1], chance, score)
+        more(tmp_path, made[1])
+        found = Report(made[1], tmp_path).conclusions
+        return lambda topic: next(c.text for c in found if re.search(topic, c.topic, re.IGNORECASE))
+
+    return conclude
+
+
+def test_a_clear_win(conclude):
+    about = conclude(lambda _: 0.35, perfect)
+    assert about("large budget, up to 250 ").startswith(
+        "Use the search 'weighted' (weighted vote)."
+    )
+    assert "Against greedy decoding it is better: +" in about("large")
+    assert "Against a majority vote with 250 tokens it is better: +" in about("large")
+    assert "'weighted' with n: 3" in about("middle") and "vote with 150 tokens" in about("middle")
+    assert "with 50 tokens" in about("small")
+    assert about("verifier").startswith("It can be trusted") and "100% of" in about("verifier")
+    assert about("limits").startswith("The budget.") and "sample more" in about("limits")
+
+
+def test_a_useless_verifier(conclude):
+    about = conclude(lambda _: 0.35, useless)
+    assert about("verifier").startswith("Do not trust it yet")
+    assert not re.search(r"majority vote with \d+ tokens it is better", about("large"))
+    assert about("limits").startswith("The verifier.")
+
+
+def test_a_tie(conclude):
+    about = conclude(lambda number: number % 2, perfect)  # every search solves the same half
+    assert about("any budget").endswith("(greedy decoding). It solves 50.0% with 50 tokens.")
+    assert about("verifier").startswith("It cannot be judged")
+    assert about("limits").startswith("The policy")
+
+
+def test_a_lead_within_its_interval_is_too_close_to_tell():
+    def option(rule, tokens, solved):
+        return Option(rule, rule, tokens, {str(n): float(n in solved) for n in range(100)})
+
+    options = [option("greedy", 10, range(50)), option("search", 100, range(5, 57))]
+    options += [option("majority", tokens, range(30)) for tokens in (50, 120, 900)]
+    small, large = what_to_use(options, Scale())
+    assert small.text == "Use greedy. It solves 50.0% with 10 tokens."
+    assert "Against greedy decoding it is too close to tell: +2.0 points (-" in large.text
+    assert "a majority vote with 120 tokens it is better: +22.0 points (+" in large.text
+
+
+def test_a_few_problems_prove_nothing():
+    def option(rule, tokens, solved):
+        return Option(rule, rule, tokens, {str(n): float(n < solved) for n in range(4)})
+
+    *_, large = what_to_use([option("greedy", 10, 0), option("search", 100, 3)], Scale())
+    assert "too close to tell: +75.0 points" in large.text
+    assert "only 4" in too_few(4)[0].text and not too_few(300)
+
+
+def test_a_harmful_round(conclude):
+    def round(root, params):
+        def solving(count):
+            return [[("1" if number < count else "2", None)] for number in range(PROBLEMS)]
+
+        counts = {"start-greedy": 40, "greedy": 41, "search": 10}
+        for run, count in (counts | {"start-validation": 60, "validation": 20}).items():
+            store(root, params, f"r1/{run}", solving(count))
+
+    text = conclude(lambda _: 0.35, perfect, round)("training up to round 'r1'")
+    assert "For greedy decoding it is too close to tell: +0.8 points" in text
+    assert "It harmed search: -" in text and "The first models did best on validation" in text
+
+
+def test_solutions_that_are_never_finished_point_to_the_budget(made, tmp_path):
+    store(tmp_path, made[1], "greedy", [[("2", None)]] * 9, status="budget")
+    assert Report(made[1], tmp_path).conclusions[-1].text.startswith("The budget. On 100.0%")
+
+
+@pytest.mark.parametrize(
+    ("auroc", "interval", "start"),
+    [(0.3, (0.2, 0.4), "Do not trust it, "), (0.65, (0.6, 0.7), "It is better than chance but")],
+)
+def test_a_weak_verifier_and_a_perverse_one(auroc, interval, start):
+    assert trust("v", {"within_auroc": auroc, "within_auroc_interval": interval}).text.startswith(
+        start
+    )
+
+
+def test_diagnostics_of_an_earlier_release_are_not_taken_for_a_lack_of_problems():
+    assert "earlier release" in trust("v", {"final_auroc": 0.9}).text

@@ -1,0 +1,217 @@
+"""Thinking, and steps as models write them, on a model that recites what it is told to."""
+
+import copy
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from served import served
+
+from branchwise import Solver
+from branchwise.search.declaration import METHODS
+from branchwise.server.texts import Parted
+from branchwise.tasks.format import STATED_ANSWER, Codec, Ending, StepFormat
+from branchwise.tasks.thinking import OTHER_MARKS, split_thinking
+
+THOUGHT = "<think>\nThe answer is 4.\nNo, it is 5.\n</think>\n\nThe answer is 5."
+SWITCH = tiny.CHAT_TEMPLATE + "{% if not enable_thinking %}<think></think>{% endif %}"
+OPENING = tiny.CHAT_TEMPLATE + "<think>\n"
+
+
+def codec_of(template=tiny.CHAT_TEMPLATE, controls=(), **format):
+    words = copy.deepcopy(tiny.tokenizer())
+    words.chat_template = template
+    words.add_special_tokens({"additional_special_tokens": [*controls]})
+    return Codec(StepFormat(**format), words)
+
+
+@pytest.fixture
+def reciter(models, tmp_path):
+    """A chat model with a verifier. `replies` maps how a solution begins to how it goes on."""
+
+    def solver(replies, template=tiny.CHAT_TEMPLATE, **settings):
+        policy = tiny.make_policy(tmp_path)
+        (words := codec_of(template).tokenizer).save_pretrained(policy)
+        solver = Solver(policy, lambda question, solution: 0.5, **{"method": "greedy"} | settings)
+        start = len(solver.engine.policy.codec.prompt("q"))
+
+        def logits(cursors):
+            rows = torch.full((len(cursors), 1, len(words)), -1e4)
+            for row, cursor in zip(rows, cursors, strict=True):
+                text = words.decode(cursor.tokens[start:])
+                cue = max((c for c in replies if c and c in text), key=text.rindex, default="")
+                said = text[text.rindex(cue) + len(cue) :] if cue else text
+                rest = replies[cue][len(said) :]
+                row[0, words.encode(rest[:1] or "<end>")[0]] = 0
+            return rows
+
+        solver.engine.policy.runner.logits = logits
+        return solver
+
+    return solver
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_method_ends_inside_the_thinking_even_where_the_task_ends_at_an_answer(reciter, method):
+    solver = reciter({"": THOUGHT + "\nMore."}, method=method, task={"final": STATED_ANSWER}, n=1)
+    result = solver.solve("q")
+    assert (result.solution, result.answer) == (THOUGHT, "5")
+
+
+def test_a_stated_answer_ends_a_step_that_is_short_of_its_least_length():
+    codec = Codec(StepFormat(least_step=99), tiny.tokenizer())
+    assert codec.ending(codec.tokenizer.encode("The answer is 4.\n"), 0) is Ending.SOLUTION
+
+
+def test_a_chat_model_may_correct_itself(reciter):
+    assert reciter({"": "The answer is 4.\nSorry.\nThe answer is 5."}).solve("q").answer == "5"
+
+
+def test_thinking_that_the_prompt_opened_and_the_model_never_closed_is_no_answer(reciter):
+    assert reciter({"": "The answer is 4."}, OPENING).solve("q").status == "no_answer"
+    assert reciter({"": THOUGHT[8:]}, OPENING).solve("q").solution == THOUGHT
+
+
+def test_a_model_that_is_told_not_to_think_says_so_once(reciter, capsys):
+    for _ in range(2):
+        quiet = reciter({"": ""}, SWITCH)
+    assert capsys.readouterr().err.count("can think") == 1
+    thinker = reciter({"": ""}, SWITCH, thinking=True, task="gsm8k")
+    assert "<think>" in quiet.engine.policy.codec.prompt_text("q")
+    assert "<think>" not in thinker.engine.policy.codec.prompt_text("q")
+    assert (thinker.task.format.separator, thinker.settings.depth) == ("\n\n", None)
+
+
+ENDLESS = {"": "<think>\n" + "Hm.\n" * 99, "</think>\n\n": "The answer is 5."}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"method": m} for m in METHODS] + [{"method": "beam", "step_tokens": 3}], ids=str
+)
+def test_a_spent_thinking_budget_still_answers(reciter, settings):
+    result = reciter(ENDLESS, thinking_budget=18, n=1, **settings).solve("q")
+    assert result.solution == ENDLESS[""][:18] + "\n</think>\n\nThe answer is 5."
+
+
+def test_forced_tokens_are_counted_and_keep_to_every_limit(reciter):
+    solver = reciter(ENDLESS, thinking_budget=18)
+    whole = solver.solve("q")
+    assert whole.tokens.sampled == whole.candidates[0].tokens
+    for budget in range(1, whole.tokens.sampled, 3):
+        assert solver.variant(method="sample", budget=budget).solve("q").tokens.sampled == budget
+    assert solver.variant(thinking_budget=999, max_tokens=120).solve("q").answer == "5"
+    direct = reciter({"": "It is so.\nIt is so.\nThe answer is 5."}, thinking_budget=4).solve("q")
+    assert direct.solution == "It is so.\nIt is so.\nThe answer is 5."
+
+
+@pytest.mark.parametrize("method", ["greedy", "beam"])
+def test_thinking_that_ends_too_soon_is_extended(reciter, method):
+    hasty = {"": "<think>\nIt is 4.\n</think>\n4", "Wait,": " no.\n</think>\nThe answer is 5."}
+    result = reciter(hasty, least_thinking=25, method=method, width=1).solve("q")
+    assert result.solution == "<think>\nIt is 4.\nWait, no.\n</think>\nThe answer is 5."
+    assert 0 < result.tokens.sampled - result.candidates[0].tokens < 12
+
+
+@pytest.mark.parametrize(
+    ("steps", "format"),
+    [
+        (
+            [
+                "Pens:\n",
+                "\\[\n3 * 4\n\\]\n",
+                "\n$$\n1\n$$\n",
+                "Or $$2$$\n",
+                "It costs $$4.\n",
+                "Done",
+            ],
+            {},
+        ),
+        (["So:\n", "  ```py\n  a\n\n      b\n  ```\n", "\n\n \nDone"], {}),
+        (["\\begin{align*}\na\n\nb\n\\end{align*}\n\n", "Done"], {"separator": "\n\n"}),
+        (["Hm.\n\nSo, it is so.\n\n", "Yes.\n\nDone"], {"separator": "\n\n", "least_step": 9}),
+    ],
+)
+def test_blocks_and_short_paragraphs_are_one_step_in_training_and_in_search(steps, format):
+    codec, found, step = codec_of(**format), [], []
+    assert codec.split("".join(steps)) == steps
+    for token in (token for letter in "".join(steps) for token in codec.tokenizer.encode(letter)):
+        if codec.ending(step := [*step, token], 0) is Ending.STEP:
+            found, step = [*found, codec.text(tuple(step))], []
+    assert found == steps[:-1]
+
+
+def test_training_text_is_what_the_model_would_write_after_its_prompt():
+    assert "".join(codec_of(OPENING).split(THOUGHT)) == THOUGHT[8:]
+    assert "".join(codec_of(OPENING).split("5")) == "</think>\n\n5"
+    assert "".join(codec_of(SWITCH).split(THOUGHT)) == "The answer is 5."
+    assert "".join(codec_of(SWITCH, thinking=True).split(THOUGHT)) == THOUGHT
+
+
+@pytest.mark.parametrize(
+    "controls",
+    [
+        ["<think>", "</think>"],
+        ["[THINK]", "[/THINK]"],
+        ["<|channel>", "<channel|>"],
+        ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"],
+    ],
+    ids=lambda controls: controls[0],
+)
+def test_marks_that_are_control_tokens_survive_decoding(controls):
+    codec = codec_of(controls=controls)
+    tokens = codec.solution(THOUGHT)
+    assert OTHER_MARKS.get(controls[0], controls)[1] in codec.tokenizer.decode(tokens)
+    assert codec.whole_text(tokens) == THOUGHT
+    assert all(THOUGHT.startswith(codec.whole_text(tokens[:end])) for end in range(len(tokens)))
+    assert sum(codec.steps(codec.split(THOUGHT), foreign=True), ()) == tuple(tokens)
+
+
+def test_a_separator_typed_with_escapes_splits(cli, models, monkeypatch):
+    seen = []
+    monkeypatch.setattr("branchwise.cli.solve.solve_one", lambda solver, *_: seen.append(solver))
+    for key in ("separator", "task.separator"):
+        cli(
+            "solve",
+            "q",
+            "--policy",
+            models()[0],
+            "--set",
+            f"{key}=\\n\\n",
+            "--set",
+            "thinking=true",
+        )
+    assert {(s.task.format.separator, s.task.format.thinking) for s in seen} == {("\n\n", True)}
+
+
+@given(
+    st.sampled_from([THOUGHT, THOUGHT[:30], "<thin", "a <think> b"]), st.sets(st.integers(0, 70))
+)
+def test_a_stream_is_parted_as_its_whole_text_is(text, cuts):
+    parted, bounds = Parted(), [0, *sorted(cuts), None]
+    news = [parted.more(text[bounds[n] : bounds[n + 1]]) for n in range(len(bounds) - 1)]
+    thinking, reply = map("".join, zip(*news, parted.more("", is_last=True), strict=True))
+    assert (thinking, reply) == split_thinking(text)[:2]
+
+
+def test_the_server_gives_thinking_apart_from_the_reply(reciter):
+    asked = {"model": "branchwise", "messages": [{"role": "user", "content": "q"}], "stop": "No"}
+    expected = split_thinking(THOUGHT)[:2]
+    with served(reciter({"": THOUGHT})) as (client, _):
+        message = client.chat.completions.create(**asked).choices[0].message
+        assert (message.reasoning_content, message.content) == expected
+        deltas = [c.choices[0].delta for c in client.chat.completions.create(**asked, stream=True)]
+        streamed = (
+            "".join(getattr(d, key, "") for d in deltas) for key in ("reasoning_content", "content")
+        )
+        assert tuple(streamed) == expected
+        response = client.responses.create(model="branchwise", input="q")
+        assert response.output_text == expected[1]
+        again = {"role": "user", "content": "q"}
+        assert client.chat.completions.create(
+            **asked | {"messages": [again, message, again]}, max_tokens=1
+        )
+        assert client.responses.create(
+            model="branchwise", input=[*response.output, again], max_output_tokens=1
+        )
