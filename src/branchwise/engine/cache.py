@@ -18,6 +18,7 @@ from branchwise.engine import attention
 from branchwise.engine.cpu.tuning import tune
 from branchwise.engine.passes import Passes
 from branchwise.engine.runner import FORECASTS_AT_ONCE, TOKENS_A_FORWARD, Runner
+from branchwise.engine.sampling import rows_at_once
 from branchwise.engine.survey import empty_pools, logits_of
 from branchwise.engine.trie import Cursor, TokenTrie
 from branchwise.models.loading import text_config
@@ -114,8 +115,10 @@ class CachedRunner(Runner):
         Forecast(*forecast).certainty[slots] = torch.nan  # until logits are asked for
 
     def _remember(self, slots: torch.Tensor, logits: torch.Tensor) -> None:
-        for pool, part in zip(self._kept[1:], Forecast.of(logits.float()), strict=True):
-            pool[slots] = part.to(self.device)
+        size = rows_at_once(logits)
+        for own, rows in zip(slots.split(size), logits.split(size), strict=True):
+            for pool, part in zip(self._kept[1:], Forecast.of(rows.float()), strict=True):
+                pool[own] = part.to(self.device)
 
     def _index(self, slots: Sequence[int]) -> torch.Tensor:
         return torch.from_numpy(np.array(slots, dtype=np.int64)).to(self.device)

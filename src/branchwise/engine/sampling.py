@@ -9,6 +9,12 @@ from torch.nn.functional import pad
 from branchwise.search.requests import Sampling
 
 NUCLEUS_GUESS = 512  # most nuclei are smaller, which saves sorting the vocabulary
+CPU_LOGITS_AT_ONCE = 1 << 19
+
+
+def rows_at_once(logits: torch.Tensor) -> int:
+    """Logits are gone over many times, so a CPU takes as many as stay in its own cache."""
+    return max(1, CPU_LOGITS_AT_ONCE // logits.shape[1] if logits.is_cpu else len(logits))
 
 
 def sample_tokens(

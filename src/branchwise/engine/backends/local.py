@@ -11,7 +11,7 @@ import torch
 from branchwise.engine.guessing import Guesser
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
 from branchwise.engine.runner import Runner
-from branchwise.engine.sampling import sample_tokens
+from branchwise.engine.sampling import rows_at_once, sample_tokens
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.loading import text_config
 from branchwise.tasks.format import Codec
@@ -60,7 +60,7 @@ class LocalPolicy(Policy):
         running, waiting = self._batch()
         if has_spare_rows := not waiting and len(running) < self._free_rows:
             running, waiting = self._with_guesses(running)
-        picks = self._sample(running, self.runner.logits([row.cursor for row in running])[:, 0])
+        picks = self._picks(running, self.runner.logits([row.cursor for row in running])[:, 0])
         parts = [part for row in running for part in _split(row, picks)]
         going_on, completed = [], []
         for row, (token, logprob) in parts:
@@ -136,8 +136,15 @@ class LocalPolicy(Policy):
                 results.update(zip(indices[start : start + size], picked, strict=True))
         return [results[index] for index in range(len(wanted))]
 
-    def _sample(self, rows: list[Draft], logits: torch.Tensor) -> Iterator[Pick]:
+    def _picks(self, rows: list[Draft], logits: torch.Tensor) -> Iterator[Pick]:
         """A pick for each draw of each row, in order."""
+        size = rows_at_once(logits)
+        picks: list[Pick] = []
+        for start in range(0, len(rows), size):
+            picks += self._sample(rows[start : start + size], logits[start : start + size])
+        return iter(picks)
+
+    def _sample(self, rows: list[Draft], logits: torch.Tensor) -> list[Pick]:
         keys = np.array([r.order.request.draws[n].key for r in rows for n in r.draws], np.uint64)
         row_of = np.repeat(np.arange(len(rows)), [len(row.draws) for row in rows])
         positions = np.array([row.drawn for row in rows], dtype=np.uint64)[row_of]
@@ -153,7 +160,7 @@ class LocalPolicy(Policy):
                 part = logits[np.flatnonzero(alike)]
                 tokens[own] = sample_tokens(part, kind, keys[own], positions[own], within)
         logprobs = logits.log_softmax(dim=-1)[row_of, tokens]
-        return zip(tokens.tolist(), logprobs.tolist(), strict=True)
+        return [*zip(tokens.tolist(), logprobs.tolist(), strict=True)]
 
 
 def _split(row: Draft, picks: Iterator[Pick]) -> list[tuple[Draft, Pick]]:
