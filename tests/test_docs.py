@@ -17,6 +17,7 @@ from branchwise import Solver
 from branchwise.cli.main import app
 from branchwise.search.declaration import METHODS
 from branchwise.settings import Settings
+from branchwise.tasks.format import StepFormat
 from branchwise.tasks.registry import GRADERS, TASKS, load_task
 from branchwise.verifiers.probe import Probe
 from branchwise.workspace.create import init, recipes
@@ -136,7 +137,8 @@ def test_the_serving_example_runs(smoke):
 
 
 def test_the_shipped_probe_opens_and_the_readme_has_its_figures():
-    assert Probe.load(ROOT / "examples/mawps-probe").card.search["n"] == 8
+    card = Probe.load(ROOT / "examples/mawps-probe").card
+    assert card.search["n"] == 8 and StepFormat.of(card.task) == load_task("mawps").format
     metrics = json.loads((ROOT / "examples/results/mawps.json").read_text())
     for run_name in ("greedy", "majority-8", "best"):
         assert f"{metrics[run_name]['accuracy']:.1%}" in PAGES[ROOT / "README.md"]

@@ -21,6 +21,7 @@ from branchwise.models.loading import load_model
 from branchwise.reports.diagnostics import diagnose
 from branchwise.reports.statistics import within_auroc
 from branchwise.search.declaration import METHODS
+from branchwise.search.node import Step
 from branchwise.training.losses import Pairs, platt
 from branchwise.training.probe import FittedProbe, PolicyStates, fit_probe, with_uncertainty
 from branchwise.training.settings import HeadSettings, VerifierSettings
@@ -227,3 +228,33 @@ def test_calibration_recovers_a_known_distortion():
     truth = 2 * torch.randn(20_000, generator=generator)
     labels = torch.bernoulli(truth.sigmoid(), generator=generator)
     assert platt((truth - 1) / 3, labels) == pytest.approx((3, 1), abs=0.1)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_steps_embedding_is_the_mean_of_its_own_states(models, cache):
+    solver = Solver(models()[0], embedder="policy-states", cache=cache)
+    tree, embedder = solver.tree(QUESTION), solver.engine.embedder
+    _, step = tree.graft([Step((5, 6, 7), ""), Step((8, 9, 10), "")])
+    (vector,) = embedder.embed([(step, Meter())])
+
+    model, ids = load_model(models()[0]), torch.tensor([step.tokens()])
+    outputs = []
+    for layer in embedder.reader.layers:
+        model.model.layers[layer - 1].register_forward_hook(lambda *seen: outputs.append(seen[2]))
+    model(ids)
+    # From the token that closed the step before, to the last but one of its own.
+    states = torch.rms_norm(torch.cat(outputs)[:, -4:-1], [model.config.hidden_size])
+    expected = states.mean(dim=1).flatten().detach()
+    assert vector == pytest.approx((expected / expected.norm()).numpy(), abs=1e-4)
+
+
+def test_merging_by_the_policys_states_forwards_no_more(models, probe):
+    solver = Solver(models()[0], probe, method="beam", embedder="policy-states", **SMALL)
+    exact = solver.solve(QUESTION, keep_tree=True)
+    twin = solver.variant(merge="embedding", merge_distance=0).solve(QUESTION)
+    merged = solver.variant(merge="embedding", merge_distance=2).solve(QUESTION)
+    assert scores(twin) == pytest.approx(scores(exact)) and not twin.tokens.policy_forward
+    assert merged.tokens.sampled < exact.tokens.sampled
+    assert solver.settings.merge_distance == 0.005
+    with pytest.raises(InputError, match="needs backend=torch"):
+        Solver(models()[0], embedder="policy-states", backend="vllm")

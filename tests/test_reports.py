@@ -9,6 +9,7 @@ from branchwise.reports.diagnostics import diagnose
 from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.reports.statistics import auroc, paired_interval, wilson_interval
+from branchwise.reports.uncertainty import uncertainty_figures
 from branchwise.solver.results import Tokens
 
 
@@ -73,3 +74,18 @@ def test_a_run_is_summed_up_over_problems_and_seeds(tmp_path):
     assert "+50.0 (+0.0 to +100.0) vs old" in tables.results(metrics)[2]
     assert metrics["new"]["by_seed"] == [0.5, 0.5]
     assert metrics["new"]["by_difficulty"] == {"easy": 1, "hard": 0}
+
+
+def test_what_uncertainty_is_worth_worked_out_on_paper():
+    def row(score, deviation, correct):
+        one = {"answer": "1", "score": score, "deviation": deviation, "correct": correct}
+        return {"answer": "1", "correct": correct, "candidates": [one]}
+
+    # The first is the only misjudged one. It has the highest score, and the largest deviation.
+    rows = [row(0.9, 0.5, False), row(0.8, 0.1, True), row(0.7, 0.1, True), row(0.4, 0.1, False)]
+    figures = uncertainty_figures(rows)
+    assert figures["deviation"] == pytest.approx(0.2)
+    assert (figures["error_auroc"], figures["error_auroc_of_score"]) == (1, 0)
+    assert (figures["surer_half"], figures["bound_gain"]) == (0.5, 0.5)
+    assert figures["bound_gain_low"] <= 0 < figures["bound_gain_high"]
+    assert uncertainty_figures([{"correct": True, "candidates": [{"score": 1}]}]) is None

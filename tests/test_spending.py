@@ -150,3 +150,19 @@ def test_a_workspace_calibrates_on_validation_and_solve_uses_it(models, cli, tmp
     assert all(row["confidence"] == confidence(row, weights, equivalent) for row in stored + solved)
     cli("report")
     assert "Answering only when sure" in (tmp_path / "reports/report.html").read_text()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_drawing_ahead_changes_no_result_and_saves_steps(models, batch):
+    def solved(free_rows):
+        rule = {"early_stop": "beta", "stop_confidence": 0.7, "wave": 1, "n": 6, "batch": batch}
+        solver, steps = Solver(*models(), **VOTE | rule), []
+        policy, step = solver.engine.policy, solver.engine.policy.step
+        solver.engine.free_rows_a_job = lambda: free_rows  # and no guesses, which save steps too
+        policy.step = lambda: steps.append(1) or step()
+        results = solver.solve_many(PROBLEMS)
+        found = [(r.answer, r.tokens.sampled, [c.solution for c in r.candidates]) for r in results]
+        return found, len(steps)
+
+    (plain, steps), (ahead, fewer) = solved(0), solved(4)
+    assert ahead == plain and fewer < 0.6 * steps

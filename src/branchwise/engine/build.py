@@ -18,6 +18,7 @@ from branchwise.engine.backends.text import TextPolicy
 from branchwise.engine.cache import CachedRunner
 from branchwise.engine.cpu.blocks import FAMILIES
 from branchwise.engine.cpu.tuning import suits_int8
+from branchwise.engine.kept import Kept
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.scheduler import Engine
@@ -46,6 +47,7 @@ from branchwise.engine.stock_cache import StockCacheRunner
 from branchwise.engine.sureness import LocalSureness, ServedSureness
 from branchwise.engine.survey import Unfit, position_switch
 from branchwise.errors import InputError
+from branchwise.files import fingerprint
 from branchwise.models.cards import VerifierCard, policy_identity, vocabulary_fingerprint
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import (
@@ -61,6 +63,7 @@ from branchwise.models.loading import (
     text_config,
     with_adapters,
 )
+from branchwise.models.revisions import hub_revision
 from branchwise.plugins import resolve
 from branchwise.progress import notice, notice_once
 from branchwise.tasks.format import Codec, StepFormat
@@ -166,6 +169,11 @@ def load_engine(
     engine.readers = [
         one.reader for one in scorers.values() if isinstance(one, ProbeScorer | LocalSureness)
     ]
+    if settings.keep_draws:
+        runner = runners[policy]
+        weights = fingerprint(Path(policy)) if Path(policy).is_dir() else hub_revision(policy)
+        precision = "int8" if runner.int8 else str(runner.model.dtype)
+        engine.kept = Kept(Path(settings.keep_draws), weights, precision, format.model_dump())
     if len({scorer.score_range for scorer in engine.scorers}) > 1:
         raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
     return engine

@@ -1,16 +1,24 @@
-"""Step embeddings from a sentence-transformers model, each text computed once."""
+"""Step embeddings, from a sentence-transformers model or from the policy's own hidden states."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from branchwise.models.loading import explained
+from branchwise.engine.runner import Runner
+from branchwise.engine.settings import POLICY_STATES
+from branchwise.engine.states import StateReader, TokenPath, probed_layers
+from branchwise.engine.trie import Meter
+from branchwise.models.cards import POOLS
+from branchwise.models.loading import explained, text_config
+from branchwise.search.node import Node
 
 MAX_REMEMBERED = 1 << 13
 
 
 class Embedder:
+    """Each text is computed once."""
+
     def __init__(self, name: str, device: torch.device) -> None:
         from sentence_transformers import SentenceTransformer
 
@@ -28,3 +36,25 @@ class Embedder:
             )
             self._vectors.update(zip(new, vectors, strict=True))
         return [self._vectors[text] for text in texts]
+
+
+class StateEmbedder:
+    """The mean of a step's hidden states in the middle layers, which sampling has computed."""
+
+    name = POLICY_STATES
+
+    def __init__(self, runner: Runner) -> None:
+        depth = text_config(runner.model).num_hidden_layers
+        self.reader = StateReader(runner, probed_layers("auto", depth))
+
+    def embed(self, wanted: Sequence[tuple[Node, Meter]]) -> list[np.ndarray]:
+        before = [(node.parent or node, meter) for node, meter in wanted]
+        steps = self._totals(wanted) - self._totals(before)
+        return [*torch.nn.functional.normalize(steps).numpy()]
+
+    def _totals(self, wanted: Sequence[tuple[Node, Meter]]) -> torch.Tensor:
+        """Of the states along each path. They begin with the prompt's last."""
+        paths = [TokenPath.of(node, meter) for node, meter in wanted]
+        means = self.reader.read(paths).states[:, :, POOLS.index("mean")].flatten(1)
+        counts = [1 + len(path.tokens) - path.prompt - path.closed for path in paths]
+        return means * torch.tensor(counts)[:, None]

@@ -94,6 +94,7 @@ class Draft:
 class Policy(ABC):
     runners: Sequence[Runner] = ()  # its torch models in this process
     most_rows: int | None = None  # that one client may have in a decoding step
+    free_rows = 0  # that take a decoding step hardly longer than one does
 
     def __init__(self, codec: Codec, context: int) -> None:
         self.codec = codec

@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from branchwise.engine.embedder import Embedder
+from branchwise.engine.embedder import Embedder, StateEmbedder
+from branchwise.engine.kept import Kept
 from branchwise.engine.policy import Order, Policy
 from branchwise.engine.scorers import Scorer
 from branchwise.engine.states import StateReader
@@ -56,13 +57,14 @@ class Engine:
         policy: Policy,
         verifier: Scorer | None = None,
         outcome: Scorer | None = None,
-        embedder: Embedder | None = None,
+        embedder: Embedder | StateEmbedder | None = None,
     ) -> None:
         self.policy = policy
         self.verifier = verifier or outcome
         self.outcome = outcome or verifier  # scores finished paths
         self.embedder = embedder
         self.readers: list[StateReader] = []  # of the probes
+        self.kept: Kept | None = None
         self.scorers = [*dict.fromkeys(filter(None, [verifier, outcome]))]
         self.runners = [*policy.runners, *(runner for s in self.scorers for runner in s.runners)]
         self.context = min([policy.context, *(scorer.context for scorer in self.scorers)])
@@ -99,6 +101,9 @@ class Engine:
         finally:
             if self.active:
                 self.reset()
+
+    def free_rows_a_job(self) -> int:
+        return self.policy.free_rows // max(len(self.active), 1)
 
     def admit(self, job: Job[Any]) -> None:
         self.active[job] = None
@@ -215,10 +220,12 @@ class Engine:
                 values.update(zip((node for node, _ in own), scorer.score(own), strict=True))
         return [values[node] for node, _ in wanted]
 
-    def _embed(self, texts: list[str]) -> list[Any]:
+    def _embed(self, wanted: list[tuple[str, Node, Meter]]) -> list[Any]:
         if self.embedder is None:
             raise InputError("this search embeds steps, so it needs an embedder")
-        return self.embedder.embed(texts)
+        if isinstance(self.embedder, StateEmbedder):
+            return self.embedder.embed([(node, meter) for _, node, meter in wanted])
+        return self.embedder.embed([text for text, *_ in wanted])
 
 
 def _live_paths(reference: "weakref.ref[Engine]") -> Iterator[Sequence[int]]:
@@ -237,8 +244,8 @@ def _items(job: Job[Any], request: Request) -> list[Any]:
             return [(*wanted, job.policy_meter) for wanted in zip(nodes, counts, strict=True)]
         case Likelihood(pairs):
             return [(*pair, job.policy_meter) for pair in pairs]
-        case Embed(texts):
-            return list(texts)
+        case Embed(texts, nodes):
+            return [(*wanted, job.policy_meter) for wanted in itertools.zip_longest(texts, nodes)]
         case Prefill():
             return [(request, job)]
         case Sample() | Pause():

@@ -12,6 +12,8 @@ PROMPTED = "prompted"  # in place of a verifier folder: the policy judges its ow
 PROMPTED_TOP_TOKENS = 20  # among which a policy that is not on torch has to say yes or no
 # Scores that need no training, each with the feature of a path that it is.
 CONFIDENCE_SCORES = {"confidence": "confidence", "self-certainty": "self_certainty"}
+POLICY_STATES = "policy-states"  # in place of an embedder
+STATES_DISTANCE = 0.005  # their `merge_distance`, as all states point much the same way
 PUBLIC_TESTS = "public-tests"
 FUNCTIONS = {PUBLIC_TESTS: "branchwise.tasks.grading.programs:public_tests"}
 FUNCTION = "function:"  # before the `module:name` of a user's own
@@ -59,8 +61,12 @@ class EngineSettings(Settings):
     """The precision. `auto` is [int8](speed.md#precision) where that is fastest, else bfloat16 on a
     processor with AVX-512 BF16 or a GPU from Ampere on, and else float32."""
     free_rows: int | None = Field(None, ge=0)
-    """A decoding step with fewer rows is filled up with guessed tokens, which speeds up a single
-    question. Unset, it is 16 for a model on a CPU that is at least 512 wide, and otherwise 0."""
+    """A decoding step with fewer rows is filled up with guessed tokens and with a vote's next
+    draws, which speeds up a single question. Unset, it is 16 for a model on a CPU that is at least
+    512 wide, and otherwise 0."""
+    keep_draws: str | None = None
+    """A folder on a local disk in which draws, and what probes read of them, are kept. Any later
+    search that makes the same draw replays it. Delete the folder to get the space back."""
     trust_remote_code: bool = False
     """Whether a model's own code may run."""
     confidence_window: PositiveInt = 2048
@@ -113,6 +119,8 @@ class EngineSettings(Settings):
             raise ValueError(unknown("backend", self.backend, BACKENDS))
         if (self.backend in ("remote", "chat")) != bool(self.urls):
             raise ValueError("urls and backend=remote or backend=chat go together")
+        if self.keep_draws and self.backend != "torch":
+            raise ValueError("keep_draws is for backend=torch, whose draws repeat")
         if self.dtype == "int8" and (self.backend == "vllm" or not self.cache or self.device_map):
             raise ValueError("dtype=int8 is for torch, with its cache and without device_map")
         return self

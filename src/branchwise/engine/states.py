@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 
 import torch
 
+from branchwise.engine.kept import Kept
 from branchwise.engine.runner import Runner
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
+from branchwise.models.loading import text_config
 from branchwise.search.node import Node
 from branchwise.verifiers.features import Features, pooled
 from branchwise.verifiers.store import StateStore
@@ -41,17 +43,33 @@ class StateReader:
         runner.tap(layers)
         self.runner, self.layers = runner, tuple(layers)
         self.store: StateStore | None = None  # features of this policy that are known already
+        self._kept: Kept | None = None  # more of those, to which new ones are added
+        self._computed = self.layers
+
+    def keep_in(self, kept: Kept) -> None:
+        """With the usual layers too, which another search's probe is likely to read."""
+        usual = probed_layers("auto", text_config(self.runner.model).num_hidden_layers)
+        self._kept, self._computed = kept, (*sorted({*self.layers, *usual}),) if self.layers else ()
+        self.runner.tap(self._computed)
 
     @torch.inference_mode()
     def read(self, paths: Sequence[TokenPath]) -> Features:
         """On the CPU."""
-        found = [self.store and self.store.find(path.tokens, self.layers) for path in paths]
+        found = [self._known(path) for path in paths]
         missing = [path for path, known in zip(paths, found, strict=True) if not known]
         # The token that closes a step says nothing new, and sampling has not forwarded it.
         cursors = [Cursor(p.tokens[:-1] if p.closed else p.tokens, p.meter) for p in missing]
-        traces = self.runner.traces(cursors, [p.prompt - 1 for p in missing], self.layers)
-        computed = (
+        traces = self.runner.traces(cursors, [p.prompt - 1 for p in missing], self._computed)
+        computed = [
             Features(*(part.cpu() for part in pooled(trace, path.tokens[path.prompt :])))
             for path, trace in zip(missing, traces, strict=True)
-        )
-        return Features.joined([known or next(computed) for known in found])
+        ]
+        if self._kept and missing:
+            self._kept.keep_features([path.tokens for path in missing], self._computed, computed)
+            computed = [*filter(None, map(self._known, missing))]  # rounded, as a replay has them
+        new = iter(computed)
+        return Features.joined([known or next(new) for known in found])
+
+    def _known(self, path: TokenPath) -> Features | None:
+        stores = (store for store in (self.store, self._kept) if store)
+        return next(filter(None, (store.find(path.tokens, self.layers) for store in stores)), None)

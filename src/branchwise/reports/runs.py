@@ -13,6 +13,7 @@ from branchwise.journal import Journal
 from branchwise.reports.abstaining import abstaining
 from branchwise.reports.curves import points_of, solved_by_rule
 from branchwise.reports.statistics import mean_interval, wilson_interval
+from branchwise.reports.uncertainty import uncertainty_figures
 from branchwise.search.confidence import confidence
 from branchwise.search.settings import SearchSettings
 from branchwise.search.voting import parties, vote_weights
@@ -78,6 +79,8 @@ def save_run(
         else wilson_interval(summary["accuracy"], problems)
     )
     summary["similarity_degree"] = similarity_degree(entry["siblings"] for _, entry in entries())
+    if doubt := uncertainty_figures(entry["row"] for _, entry in entries()):
+        summary["uncertainty"] = doubt
     write_json(folder / SUMMARY, summary | abstention)
 
 

@@ -20,34 +20,34 @@ MERGED_VALUE: dict[str, Callable[[list[float]], float]] = {
 
 def merge(broods: Sequence[list[Node]], settings: SearchSettings) -> Search[list[list[Node]]]:
     """Each brood of siblings with one node a state: the best member, standing for the rest."""
-    vectors: dict[str, np.ndarray] = {}
-    if settings.needs_embedder:
-        texts = [*dict.fromkeys(text for brood in broods for text in _comparable(brood))]
-        if texts:
-            vectors = dict(zip(texts, (yield Embed(texts)), strict=True))
-    return [
-        [_hyper_node(group, settings) for group in _groups(brood, vectors, settings)]
-        for brood in broods
-    ]
+    steps = [_comparable(brood, settings) for brood in broods]
+    vectors: dict[Node, np.ndarray] = {}
+    if settings.needs_embedder and (nodes := [node for own in steps for node in own.values()]):
+        texts = [text for own in steps for text in own]
+        vectors = dict(zip(nodes, (yield Embed(texts, nodes)), strict=True))
+    merged = []
+    for brood, own in zip(broods, steps, strict=True):
+        groups = _groups(brood, _cluster(own, vectors, settings), settings)
+        merged.append([_hyper_node(group, settings) for group in groups])
+    return merged
 
 
-def _comparable(brood: list[Node]) -> list[str]:
-    """The distinct steps that may merge with a different one.
+def _comparable(brood: list[Node], settings: SearchSettings) -> dict[str, Node]:
+    """By its text, a node for each distinct step that may merge with a different one.
 
     Finished steps may not: it would save no tokens, and could hide an answer.
     """
-    texts = [*dict.fromkeys(node.step.text.strip() for node in brood if node.expandable)]
-    return texts if len(texts) > 1 else []
+    if settings.merge in ("none", "exact"):
+        return {}
+    steps = {node.step.text.strip(): node for node in brood if node.expandable}
+    return steps if len(steps) > 1 else {}
 
 
 def _groups(
-    brood: list[Node], vectors: Mapping[str, np.ndarray], settings: SearchSettings
+    brood: list[Node], cluster_of: Mapping[str, int], settings: SearchSettings
 ) -> Iterable[list[Node]]:
     if settings.merge == "none":
         return [[node] for node in brood]
-    cluster_of = {}
-    if settings.merge != "exact" and (texts := _comparable(brood)):
-        cluster_of = dict(zip(texts, _cluster(texts, vectors, settings), strict=True))
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in brood:
         # Steps after different members of a merged parent count as steps from one state.
@@ -57,18 +57,23 @@ def _groups(
 
 
 def _cluster(
-    texts: list[str], vectors: Mapping[str, np.ndarray], settings: SearchSettings
-) -> list[int]:
+    steps: Mapping[str, Node], vectors: Mapping[Node, np.ndarray], settings: SearchSettings
+) -> dict[str, int]:
+    if not steps:
+        return {}
     if settings.merge == "edit":
         from rapidfuzz.distance import Levenshtein
         from rapidfuzz.process import cdist
 
-        distances = cdist(texts, texts, scorer=Levenshtein.normalized_distance)
-        return agglomerate(distances, settings.merge_distance)
-    embeddings = np.stack([vectors[text] for text in texts])
-    if settings.merge == "kmeans":
-        return k_means(embeddings, settings.merge_clusters)
-    return agglomerate(1 - embeddings @ embeddings.T, settings.merge_distance)
+        distances = cdist([*steps], [*steps], scorer=Levenshtein.normalized_distance)
+        labels = agglomerate(distances, settings.merge_distance)
+    else:
+        embeddings = np.stack([vectors[node] for node in steps.values()])
+        if settings.merge == "kmeans":
+            labels = k_means(embeddings, settings.merge_clusters)
+        else:
+            labels = agglomerate(1 - embeddings @ embeddings.T, settings.merge_distance)
+    return dict(zip(steps, labels, strict=True))
 
 
 def agglomerate(distances: np.ndarray, threshold: float) -> list[int]:

@@ -50,6 +50,7 @@ class Embed(NamedTuple):
     """Sent back: a unit vector a text."""
 
     texts: Sequence[str]
+    nodes: Sequence[Node] = ()  # whose steps they are, which the policy's own states need
 
 
 class Likelihood(NamedTuple):

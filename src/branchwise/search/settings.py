@@ -69,7 +69,8 @@ class SearchSettings(Settings):
     """Which sibling steps count as one: none, identical ones, or those that are close by edit
     distance, by embedding or by k-means on embeddings."""
     merge_distance: float = Field(0.15, ge=0)
-    """The distance at which clustering stops, for `edit` and `embedding`."""
+    """The distance at which clustering stops, for `edit` and `embedding`. With the embedder
+    `policy-states`, it is 0.005 unless you set it."""
     merge_clusters: PositiveInt = 4
     """The number of clusters, for `kmeans`."""
     merge_value: Literal["max", "mean", "min"] = "max"

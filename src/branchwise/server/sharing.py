@@ -72,7 +72,7 @@ def _part(request: Sample | Score | Embed | TopTokens, part: slice) -> Request:
             return TopTokens(nodes[part], counts[part])
         case Score(nodes):
             return Score(nodes[part])
-    return Embed(request.texts[part])
+    return Embed(request.texts[part], request.nodes[part])
 
 
 def fair_rows(clients: Sequence[Client], most: int) -> int:

@@ -1,12 +1,12 @@
-"""Answering a search's requests for whole solutions from samples that were stored earlier.
+"""Answering a search's requests for samples from those that were stored earlier.
 
 A draw is decided by its key, so a stored draw is the one that the policy would make again. Any
-draw that the pool lacks goes on to the engine.
+other draw goes on to the engine.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,32 @@ from branchwise.search.tree import Tree
 from branchwise.tasks.format import Codec, Ending
 
 
+def replayed(
+    search: Search[T],
+    tree: Tree,
+    find: Callable[[Draw, str], list[Step]],
+    keep: Callable[[list[Draw], str, list[list[Step]]], None] | None = None,
+) -> Search[T]:
+    """`find` gives a draw's steps, or none. `keep` is handed the draws that had to be made."""
+
+    def from_store(request: Request) -> Search[Any]:
+        if not isinstance(request, Sample):
+            return (yield request)
+        stored = [find(draw, request.until) for draw in request.draws]
+        tree.replayed += sum(len(step.tokens) for steps in stored for step in steps)
+        missing = [draw for draw, steps in zip(request.draws, stored, strict=True) if not steps]
+        sampled = (yield Sample(missing, request.until)) if missing else []
+        if keep and missing:
+            keep(missing, request.until, sampled)
+        new = iter(sampled)
+        return [steps or next(new) for steps in stored]
+
+    return relayed(search, from_store)
+
+
 class Pool:
+    """Whole solutions, sampled once for all the searches of a split."""
+
     def __init__(
         self,
         rollouts: Iterable[Row],
@@ -39,22 +64,11 @@ class Pool:
         self.samples = min(map(len, self._by_key.values()), default=0)  # that each problem has
         self.seconds_a_token = seconds / max(tokens, 1)
 
-    def replay(self, search: Search[T], tree: Tree, codec: Codec) -> Search[T]:
-        def from_pool(request: Request) -> Search[Any]:
-            if not (isinstance(request, Sample) and request.until == "solution"):
-                return (yield request)
-            stored = [self._steps(draw, codec) for draw in request.draws]
-            tree.replayed += sum(len(step.tokens) for steps in stored for step in steps)
-            missing = [draw for draw, steps in zip(request.draws, stored, strict=True) if not steps]
-            sampled = iter((yield Sample(missing, "solution")) if missing else [])
-            return [steps or next(sampled) for steps in stored]
-
-        return relayed(search, from_pool)
-
-    def _steps(self, draw: Draw, codec: Codec) -> list[Step]:
+    def steps(self, codec: Codec, draw: Draw, until: str) -> list[Step]:
         """Empty unless the pool has this very draw."""
         row = self._by_key.get(draw.parent.step.text, {}).get(draw.key)
-        if row is None or draw.parent.parent or draw.sampling != self.sampling:
+        is_whole = until == "solution" and not draw.parent.parent
+        if row is None or not is_whole or draw.sampling != self.sampling:
             return []
         spans = itertools.pairwise([0, *row["step_ends"]])
         steps = []

@@ -19,9 +19,11 @@ class Candidate:
     reward: float | None = None  # only for part marks, between wrong and right
     ballot: str | None = None  # what it votes for, only if that is not its answer
     tokens: int | None = None  # its length
+    deviation: float | None = None  # of its score, only if the verifier has uncertainty
 
     def row(self) -> dict[str, Any]:
-        absent = [key for key in ("reward", "ballot", "tokens") if getattr(self, key) is None]
+        optional = ("reward", "ballot", "tokens", "deviation")
+        absent = [key for key in optional if getattr(self, key) is None]
         return {key: value for key, value in vars(self).items() if key not in absent}
 
 

@@ -7,6 +7,7 @@ from pydantic import field_validator
 from branchwise.engine.settings import (
     FUNCTION,
     FUNCTIONS,
+    POLICY_STATES,
     PROMPTED,
     PROMPTED_TOP_TOKENS,
     EngineSettings,
@@ -26,7 +27,8 @@ class SolverSettings(SearchSettings, EngineSettings):
     outcome_verifier: str | None = None
     """A verifier that scores finished paths in place of `verifier`."""
     embedder: str | None = None
-    """A sentence-transformers model or an entry of `embedders`, for merging by embedding."""
+    """For merging by embedding: a sentence-transformers model, an entry of `embedders`, or
+    `policy-states` for the policy's own hidden states."""
 
     @field_validator("verifier", mode="before")
     @classmethod
@@ -52,7 +54,7 @@ class SolverSettings(SearchSettings, EngineSettings):
     def models(self) -> list[str]:
         """The folders and Hub ids that it loads, apart from the policy."""
         public = (reward_format(name) for name in [*self.verifier, self.outcome_verifier] if name)
-        embedders = [self.embedder] if self.embedder else []
+        embedders = [self.embedder] if self.embedder and self.embedder != POLICY_STATES else []
         return [*self.trained_verifiers, *(found[1] for found in public if found), *embedders]
 
     @property
@@ -81,6 +83,8 @@ class SolverSettings(SearchSettings, EngineSettings):
         method = load_method(self, self.has_verifier)
         if self.needs_embedder and not self.embedder:
             raise InputError(f"merge={self.merge} needs an embedder")
+        if self.embedder == POLICY_STATES and self.backend != "torch":
+            raise InputError(f"embedder={POLICY_STATES} needs backend=torch, which has the states")
         if not self.needs_uncertainty:
             return method
         setting = (

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Generic, Self
 
-from branchwise.engine.settings import FUNCTION
+from branchwise.engine.settings import FUNCTION, POLICY_STATES, STATES_DISTANCE
 from branchwise.errors import InputError
 from branchwise.journal import Journal
 from branchwise.models.cards import PolicyCard, VerifierCard
@@ -22,10 +22,11 @@ from branchwise.search.registry import Method, search
 from branchwise.search.requests import Search, T, relayed
 from branchwise.search.settings import SAMPLING_KEYS, SearchSettings
 from branchwise.search.tree import Answers, Tree
+from branchwise.solver.ahead import drawing_ahead, draws_in_waves
 from branchwise.solver.background import in_background
 from branchwise.solver.file_budget import share_budget
 from branchwise.solver.given import FORMAT_KEYS, Policy, TaskLike, policy_name, resolve_task
-from branchwise.solver.replay import Pool
+from branchwise.solver.replay import Pool, replayed
 from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
 from branchwise.solver.scoring import score_solutions
 from branchwise.solver.settings import SolverSettings
@@ -94,6 +95,8 @@ class Solver:
         defaults = {"method": "beam" if verifiers else "greedy", **self.task.search_defaults}
         if self.task.format.thinking or given.limits_thinking:
             defaults |= thinking_defaults(given, self.task.search_defaults)
+        if given.embedder == POLICY_STATES:
+            defaults["merge_distance"] = STATES_DISTANCE
         recorded = next((card.search for card in cards.values() if card.search), {})
         if method:  # the rest of what is recorded belongs to the recorded method
             recorded = {key: recorded[key] for key in recorded.keys() & SAMPLING_KEYS}
@@ -110,10 +113,16 @@ class Solver:
         for setting, needs in self.settings.needs_of_policy().items():
             if lacking := engine.policy.lacks(needs):
                 raise InputError(f"{setting} needs {lacking}, which this back end does not give")
-        if self.settings.needs_embedder and not engine.embedder:
-            from branchwise.engine.embedder import Embedder
-            from branchwise.models.loading import pick_device
+        if engine.embedder:
+            return
+        from branchwise.engine.embedder import Embedder, StateEmbedder
+        from branchwise.models.loading import pick_device
 
+        # Needed or not, as the cache has to keep the states from its first token on.
+        if self.settings.embedder == POLICY_STATES:
+            engine.embedder = StateEmbedder(engine.policy.runners[0])
+            engine.readers.append(engine.embedder.reader)
+        elif self.settings.needs_embedder:
             engine.embedder = Embedder(
                 str(self.settings.embedder), pick_device(self.settings.device)
             )
@@ -150,6 +159,7 @@ class Solver:
         """Load the models now. Otherwise the first question does, after every other check."""
         if self._engine is None:
             from branchwise.engine.build import load_engine
+            from branchwise.verifiers.store import StateStore
 
             settings = self.settings
             engine = load_engine(
@@ -160,12 +170,12 @@ class Solver:
                 settings.outcome_verifier,
             )
             self._equip(engine)
-            if engine.readers and self.pool and self.pool.states:
-                from branchwise.verifiers.store import StateStore
-
-                store = StateStore(self.pool.states)
-                for reader in engine.readers:
-                    reader.store = store
+            states = self.pool and self.pool.states
+            store = StateStore(states) if engine.readers and states else None
+            for reader in engine.readers:
+                reader.store = store
+                if engine.kept:
+                    reader.keep_in(engine.kept)
             self._engine = engine
         return self._engine
 
@@ -249,16 +259,19 @@ class Solver:
         """The method's solutions. It has the tree alone, and so never sees the gold answer."""
         if self.refusal(tree.root.step.tokens):
             return []
-        return (yield from self.supplied(search(tree, self._method), tree))
+        searching, engine = self.supplied(search(tree, self._method), tree), self.engine
+        if draws_in_waves(self.settings):
+            searching = drawing_ahead(searching, self.settings, engine.free_rows_a_job)
+        return (yield from searching)
 
     def supplied(self, searching: Search[T], tree: Tree) -> Search[T]:
         """A search whose samples come from any pool, and keep to the limits on thinking."""
-        codec = self.engine.policy.codec
+        codec, kept = self.engine.policy.codec, self.engine.kept
         if self.pool:
-            searching = self.pool.replay(searching, tree, codec)
+            searching = replayed(searching, tree, functools.partial(self.pool.steps, codec))
         if self.settings.limits_thinking:
             searching = relayed(searching, ThinkingLimits(tree, codec).relay)
-        return searching
+        return replayed(searching, tree, kept.steps, kept.keep_steps) if kept else searching
 
     def pose(self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()) -> Step:
         """The root of a question's tree, with any turns of a chat around the question."""
@@ -382,6 +395,7 @@ class Solver:
                 reward=verdict.part_marks,
                 ballot=None if ballot == verdict.answer else ballot,
                 tokens=node.length,
+                deviation=node.score.deviation if node.score else None,
             )
             for node, verdict, ballot in zip(nodes, verdicts, ballots, strict=True)
         )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from branchwise.engine.settings import PROMPTED
+from branchwise.engine.settings import POLICY_STATES, PROMPTED
 from branchwise.errors import InputError
 from branchwise.settings import unknown
 from branchwise.solver.settings import SolverSettings
@@ -103,7 +103,7 @@ def _check_iteration(params: Params) -> None:
 def _check_solver(params: Params, key: str, settings: SolverSettings) -> None:
     for verifier in settings.trained_verifiers:
         _refer(key, "verifier", verifier, params.components)
-    if settings.embedder and "/" not in settings.embedder:
+    if settings.embedder and "/" not in settings.embedder and settings.embedder != POLICY_STATES:
         _refer(key, "embedder", settings.embedder, params.embedders)
     try:
         settings.check(params.components)

@@ -35,6 +35,7 @@ LABELLING_LIBRARIES = {
 # How fast the models run. After a lack of memory, say, these may change and work still resumes.
 PACE_KEYS = {
     "free_rows",
+    "keep_draws",
     "batch",
     "cache_mb",
     "memory_share",

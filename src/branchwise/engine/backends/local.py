@@ -24,7 +24,7 @@ class LocalPolicy(Policy):
     def __init__(self, runner: Runner, codec: Codec, free_rows: int = 0) -> None:
         """A pass of fewer rows than `free_rows` is filled up with guesses."""
         super().__init__(codec, runner.context)
-        self._free_rows, self._guesser = free_rows, Guesser()
+        self.free_rows, self._guesser = free_rows, Guesser()
         self.runner = runner
         self.runners = [runner]
         self._rows: list[Draft] = []
@@ -53,12 +53,12 @@ class LocalPolicy(Policy):
         for number, draw in enumerate(order.request.draws):
             alike[draw.parent, draw.sampling, draw.max_tokens].append(number)
         self._rows += (new := [Draft.of(order, draws) for draws in alike.values()])
-        for row in new if len(self._rows) < self._free_rows else ():
+        for row in new if len(self._rows) < self.free_rows else ():
             self._guesser.learn(row.cursor.tokens)
 
     def step(self) -> Completed:
         running, waiting = self._batch()
-        if has_spare_rows := not waiting and len(running) < self._free_rows:
+        if has_spare_rows := not waiting and len(running) < self.free_rows:
             running, waiting = self._with_guesses(running)
         picks = self._picks(running, self.runner.logits([row.cursor for row in running])[:, 0])
         parts = [part for row in running for part in _split(row, picks)]
@@ -85,7 +85,7 @@ class LocalPolicy(Policy):
         """Rows that were guessed right advance alone, as they need no pass. Then all get one."""
         if known := [row for row in rows if self.runner.knows(row.cursor)]:
             return known, [row for row in rows if row not in known]
-        spare = self._free_rows - len(rows)
+        spare = self.free_rows - len(rows)
         guesses = self._guesser.guesses([row.cursor.tokens for row in rows], spare)
         cursors = [row.cursor.fork() for row in rows]
         for row, cursor, guess in zip(rows, cursors, guesses, strict=True):
