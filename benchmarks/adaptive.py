@@ -26,8 +26,8 @@ from branchwise.tables import rows_of
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 
-SAMPLES, SHARES, LIVE_PROBLEMS, FOLDER = 32, (0.2, 0.4), 30, Path("adaptive")
-SAMPLING: Row = {"temperature": 0.7, "max_tokens": 128, "dtype": "int8", "batch": 30}
+SAMPLES, SHARES, LIVE_PROBLEMS, FOLDER = 32, (0.2, 0.4), 60, Path("adaptive")
+SAMPLING: Row = {"temperature": 0.7, "max_tokens": 128, "dtype": "int8", "batch": 60}
 MAJORITY: Row = {"aggregate": "majority"}
 
 

@@ -30,7 +30,7 @@ from branchwise.workspace import layout
 
 HOME = layout.PROGRESS / "benchmark"
 SAMPLING: Row = {"temperature": 0.7, "max_tokens": 128}
-PREFIX_TOKENS, TRIAL_TOKENS = 4000, 20
+PREFIX_TOKENS, TRIAL_TOKENS, TRIAL_PROBLEMS = 4000, 20, 4
 
 
 class Workload(NamedTuple):
@@ -43,9 +43,9 @@ class Workload(NamedTuple):
 ALONE: Row = {"method": "sample", "n": 8, "batch": 1}
 EARLY: Row = {"early_stop": "beta", "stop_confidence": 0.7, "wave": 1}
 WORKLOADS = {
-    "vote": Workload(6, {"method": "sample", "n": 16}, "vote"),
-    "early": Workload(6, {"method": "sample", "n": 16} | EARLY, "", scored=True),
-    "beam": Workload(6, {"method": "beam", "beam": 2, "width": 4}, "vote", scored=True),
+    "vote": Workload(12, {"method": "sample", "n": 16}, "vote"),
+    "early": Workload(12, {"method": "sample", "n": 8} | EARLY, "", scored=True),
+    "beam": Workload(12, {"method": "beam", "beam": 2, "width": 4}, "vote", scored=True),
     "question": Workload(2, ALONE, "question"),
     "greedy": Workload(5, {"method": "greedy", "batch": 1}, "greedy"),
     "prefix": Workload(1, ALONE | {"max_tokens": 32}, "question"),
@@ -81,6 +81,7 @@ def posed(workload: str, solver: Solver, split: str, count: int) -> list[Problem
 
 def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
     import rivals
+    from safetensors.torch import load_file
 
     from branchwise.engine.scheduler import Engine
     from branchwise.models.loading import load_tokenizer
@@ -98,13 +99,14 @@ def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
             complete = stack.enter_context(getattr(rivals, setup[0])(codec, context, *setup[1:]))
             verifier = solver.engine.verifier if workload.scored else None
             solver._engine = Engine(rivals.Rival(codec, complete), verifier)
-        count = 2 * workload.problems // 3 if is_trial else workload.problems
+        count = min(2 * workload.problems // 3, TRIAL_PROBLEMS) if is_trial else workload.problems
         first, *problems = posed(name, solver, "validation" if is_trial else "test", count)
         solver.variant(method="greedy", max_tokens=2).solve(first)
         measured = psutil.Process().children(recursive=True)
         measured += [psutil.Process()] if workload.scored or not measured else []
         for process in measured:  # the peak so far was that of loading
             Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+        live = watch_live_tokens(solver) if ours else []
         start = time.perf_counter()
         results = solver.solve_many(problems)
         found: Row = {"seconds": time.perf_counter() - start}
@@ -113,7 +115,26 @@ def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
     found["right"] = sum(bool(result.correct) for result in results)
     if ours and name != "prefix":  # whose work is mostly attention
         found["useful"] = operations(solver, results) / found["seconds"] / matmul_rate(dtype)
+    if ours and not workload.scored:  # a probe keeps finished paths too
+        runner: Any = solver.engine.runners[0]
+        stored = load_file(layout.POLICY / "model.safetensors")
+        weights = sum(one.numel() for one in stored.values())
+        needed = weights * {"int8": 1, "float32": 4}[dtype] + max(live) * runner.slot_bytes
+        found["needed"] = needed / 2**20
     return found
+
+
+def watch_live_tokens(solver: Solver) -> list[int]:
+    """A list that gets, at each decoding step, the number of cached tokens that its rows read."""
+    policy: Any = solver.engine.policy
+    counts, step = [], policy.step
+
+    def counting() -> Any:
+        counts.append(len(set().union(*(row.cursor.slots for row in policy._rows))))
+        return step()
+
+    policy.step = counting
+    return counts
 
 
 def peak_megabytes(process: int) -> float:
@@ -166,16 +187,16 @@ def table(probe: str, name: str, without: Sequence[str]) -> str:
     if tried_on := WORKLOADS[name].tried_on:
         rivals = {r: own for r, own in setups(tried_on).items() if not any(w in r for w in without)}
         systems |= {rival: best_of(probe, tried_on, own) for rival, own in rivals.items()}
-    rows = [
-        ["system", "set-up", "seconds", "tokens a second", "peak MB", "right", "a minute", "use"]
-    ]
+    rows = [["system", "set-up", "seconds", "tokens a second", "peak MB", "right", "a minute"]]
+    rows[0] += ["use", "MB of weights and live cache"]
     for system, setup in systems.items():
         found = in_own_process(probe, name, setup, False)
         seconds, right = found["seconds"], found["right"]
         figures = seconds, found["sampled"] / seconds, found["megabytes"], right
         row = [system, " ".join(map(str, setup[2:])), *(f"{figure:.0f}" for figure in figures)]
         useful = f"{found['useful']:.0%}" if "useful" in found else ""
-        rows.append([*row, f"{60 * right / seconds:.1f}", useful])
+        needed = f"{found['needed']:.0f}" if "needed" in found else ""
+        rows.append([*row, f"{60 * right / seconds:.1f}", useful, needed])
     return markdown(rows)
 
 

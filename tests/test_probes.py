@@ -22,6 +22,9 @@ from branchwise.reports.diagnostics import diagnose
 from branchwise.reports.statistics import within_auroc
 from branchwise.search.declaration import METHODS
 from branchwise.search.node import Step
+from branchwise.search.requests import Sampling
+from branchwise.solver.replay import Pool
+from branchwise.tables import rows_of
 from branchwise.training.losses import Pairs, platt
 from branchwise.training.probe import FittedProbe, PolicyStates, fit_probe, with_uncertainty
 from branchwise.training.settings import HeadSettings, VerifierSettings
@@ -258,3 +261,15 @@ def test_merging_by_the_policys_states_forwards_no_more(models, probe):
     assert solver.settings.merge_distance == 0.005
     with pytest.raises(InputError, match="needs backend=torch"):
         Solver(models()[0], embedder="policy-states", backend="vllm")
+
+
+def test_in_int8_stored_states_give_the_scores_of_a_live_run(models, probe, tmp_path):
+    sampling, problems = SAMPLING | {"dtype": "int8"}, [Problem(QUESTION, "3", "1")]
+    settings = RolloutSettings(validation_samples=8, layers="auto", sampling=sampling)
+    drawn = draw_rollouts([models()[0]], problems, "test", settings, 0, tmp_path)
+    write_rollouts([drawn], tmp_path / "samples", tmp_path / "states")
+    live, replay = (Solver(models()[0], probe, method="sample", n=8, **sampling) for _ in range(2))
+    replay.pool = Pool(rows_of(tmp_path / "samples"), 0, Sampling(0.8), tmp_path / "states")
+    replayed = replay.solve(QUESTION)
+    assert replayed.tokens.verifier_forward == 0 and any(scores(replayed))
+    assert scores(replayed) == pytest.approx(scores(live.solve(QUESTION)), abs=1e-6)

@@ -64,6 +64,8 @@ class StateReader:
             Features(*(part.cpu() for part in pooled(trace, path.tokens[path.prompt :])))
             for path, trace in zip(missing, traces, strict=True)
         ]
+        if self.runner.int8:  # its states repeat exactly, and so can equal the stored ones
+            computed = [Features(states.half().float(), rest) for states, rest in computed]
         if self._kept and missing:
             self._kept.keep_features([path.tokens for path in missing], self._computed, computed)
             computed = [*filter(None, map(self._known, missing))]  # rounded, as a replay has them
