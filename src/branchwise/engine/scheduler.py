@@ -102,8 +102,8 @@ class Engine:
             if self.active:
                 self.reset()
 
-    def free_rows_a_job(self) -> int:
-        return self.policy.free_rows // max(len(self.active), 1)
+    def free_rows_a_job(self) -> float:
+        return self.policy.free_rows / max(len(self.active), 1)
 
     def admit(self, job: Job[Any]) -> None:
         self.active[job] = None

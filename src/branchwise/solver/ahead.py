@@ -14,6 +14,9 @@ from branchwise.search.node import Step
 from branchwise.search.requests import Request, Sample, Search, T, relayed
 from branchwise.search.settings import SearchSettings
 
+MOST_AT_ONCE = 4  # an easy question needs two or three
+WORTH_IN_GUESSES = 4  # of a row, as most early draws are used and most guesses are not
+
 
 def draws_in_waves(settings: SearchSettings) -> bool:
     """Whether the search is a vote whose next draws are known beforehand."""
@@ -21,8 +24,10 @@ def draws_in_waves(settings: SearchSettings) -> bool:
     return settings.method == "sample" and settings.early_stop != "none" and not is_limited
 
 
-def drawing_ahead(vote: Search[T], settings: SearchSettings, rows: Callable[[], int]) -> Search[T]:
-    """`rows` says how many draws at once are nearly free now."""
+def drawing_ahead(
+    vote: Search[T], settings: SearchSettings, rows: Callable[[], float]
+) -> Search[T]:
+    """`rows` says how many of the engine's free rows are this vote's now."""
     made: dict[int, list[Step]] = {}  # by key
 
     def early(request: Request) -> Search[Any]:
@@ -30,7 +35,8 @@ def drawing_ahead(vote: Search[T], settings: SearchSettings, rows: Callable[[], 
             return (yield request)
         if draws := [draw for draw in request.draws if draw.key not in made]:
             root = draws[0].parent
-            end = min(settings.n or SAMPLES, root.draws + rows() - len(draws))
+            at_once = min(MOST_AT_ONCE, int(WORTH_IN_GUESSES * rows()))
+            end = min(settings.n or SAMPLES, root.draws + at_once - len(draws))
             later = (keys.branch(root.key, number) for number in range(root.draws, end))
             draws += [draws[0]._replace(key=key) for key in later]
             drawn = yield Sample(draws, request.until)
