@@ -1,4 +1,4 @@
-# Every method on the default recipe's models, at 1,500 sampled tokens a puzzle, and two at 500.
+# Every method on the default recipe's models, at 1,500 sampled tokens a puzzle.
 rounds: {}
 
 search: {temperature: 0.6, budget: 1500, root_width: 40, width: 8, verifier: value, aggregate: best}
@@ -20,6 +20,3 @@ searches:
   widening: {method: widening, root_width: 6, width: 2, versus: litesearch}
   dvts: {method: dvts, beam: 4, root_width: 12, width: 6}
   rebase: {method: rebase, n: 32, rebase_temperature: 0.05}
-  best-of-n-500: {method: sample, temperature: 0.45, budget: 500}
-  best-first-500: {method: best-first, root_width: 20, width: 4, merge: embedding, embedder: steps,
-                   budget: 500, versus: best-of-n-500}
