@@ -47,7 +47,6 @@ from branchwise.engine.stock_cache import StockCacheRunner
 from branchwise.engine.sureness import LocalSureness, ServedSureness
 from branchwise.engine.survey import Unfit, position_switch
 from branchwise.errors import InputError
-from branchwise.files import fingerprint
 from branchwise.models.cards import VerifierCard, policy_identity, vocabulary_fingerprint
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import (
@@ -63,7 +62,7 @@ from branchwise.models.loading import (
     text_config,
     with_adapters,
 )
-from branchwise.models.revisions import hub_revision
+from branchwise.models.revisions import model_version
 from branchwise.plugins import resolve
 from branchwise.progress import notice, notice_once
 from branchwise.tasks.format import Codec, StepFormat
@@ -170,8 +169,7 @@ def load_engine(
         one.reader for one in scorers.values() if isinstance(one, ProbeScorer | LocalSureness)
     ]
     if settings.keep_draws:
-        runner = runners[policy]
-        weights = fingerprint(Path(policy)) if Path(policy).is_dir() else hub_revision(policy)
+        runner, weights = runners[policy], model_version(policy)
         precision = "int8" if runner.int8 else str(runner.model.dtype)
         engine.kept = Kept(Path(settings.keep_draws), weights, precision, format.model_dump())
     if len({scorer.score_range for scorer in engine.scorers}) > 1:

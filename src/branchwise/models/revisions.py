@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from branchwise.files import fingerprint
+
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
 _LOADED_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken", "*.py"]
 
@@ -36,3 +38,8 @@ def located(name: str | Path) -> str | Path:
 
 
 TRUST_VARIABLE = "BRANCHWISE_TRUSTS_BASE"  # is set where `base.trust_remote_code` is
+
+
+def model_version(name: str, root: Path = Path(), memo: Path | None = None) -> str | None:
+    """A hash of the model's folder, or else its revision on the Hub."""
+    return fingerprint(root / name, memo=memo) if (root / name).is_dir() else hub_revision(name)

@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from branchwise.files import Row
-from branchwise.reports.statistics import normal_interval, wilson_interval
+from branchwise.reports.statistics import normal_interval, wilson_interval, with_interval
 from branchwise.search.voting import parties
 from branchwise.tasks.samples import Sample
 
@@ -59,7 +59,7 @@ def points_of(solved: Mapping[str, np.ndarray], problems: Sequence[Sequence[Samp
         row["accuracy_high"] = high
         if rule in ("best", "weighted"):
             gain = normal_interval((own - solved["majority"])[:, n - 1])
-            row |= dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True))
+            row |= with_interval("gain", gain)
         rows.append(row | ({"tokens": n * cost} if known else {}))
     return rows
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from branchwise.files import Row, read_jsonl
 from branchwise.reports.diagnostics import DIFFICULTIES
 from branchwise.reports.runs import RESULTS, load_summary
-from branchwise.reports.statistics import paired_interval
+from branchwise.reports.statistics import paired_interval, with_interval
 
 FAILURES = ("unsampled", "pruned", "outvoted")
 MEASURES: dict[str, Callable[[Row], float]] = {
@@ -41,8 +41,7 @@ def collect_metrics(
             summary["versus"] = {"run": baseline}
             for measure in ("accuracy", "coverage") if checkable else ("reward",):
                 figures = difference(rows[name], rows[baseline], MEASURES[measure])
-                keys = (measure, f"{measure}_low", f"{measure}_high")
-                summary["versus"] |= dict(zip(keys, figures, strict=True))
+                summary["versus"] |= with_interval(measure, figures)
         if checkable:
             failures = Counter(row.get("failure") for row in rows[name])
             summary["failures"] = {kind: failures[kind] / len(rows[name]) for kind in FAILURES}

@@ -38,6 +38,11 @@ def normal_interval(figures: np.ndarray) -> tuple[float, float, float]:
     return float(mean), float(mean - margin), float(mean + margin)
 
 
+def with_interval(name: str, figures: tuple[float, float, float]) -> dict[str, float]:
+    """A figure and the ends of its interval, under the names that stored results give them."""
+    return dict(zip((name, f"{name}_low", f"{name}_high"), figures, strict=True))
+
+
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
     """The chance that a positive outranks a negative; None without both."""
     if not (len(positives) and len(negatives)):

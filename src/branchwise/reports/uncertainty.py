@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from branchwise.files import Row
-from branchwise.reports.statistics import auroc, mean_interval
+from branchwise.reports.statistics import auroc, mean_interval, with_interval
 
 BOOTSTRAP_DRAWS = 1000
 
@@ -35,11 +35,11 @@ def uncertainty_figures(rows: Iterable[Row]) -> Row | None:
 
     plain, gain = _abstaining(*map(np.array, (right, scores, bounds)))
     return {
-        **_with_interval("deviation", mean_interval(np.array(by_problem))),
+        **with_interval("deviation", mean_interval(np.array(by_problem))),
         "error_auroc": finds_errors(deviations),
         "error_auroc_of_score": finds_errors(undecided),
         "surer_half": plain,
-        **_with_interval("bound_gain", gain),
+        **with_interval("bound_gain", gain),
     }
 
 
@@ -65,7 +65,3 @@ def _abstaining(
     gains = [gain(rng.choice(every, len(every))) for _ in range(BOOTSTRAP_DRAWS)]
     low, high = np.quantile(gains, [0.025, 0.975]).tolist()
     return surer_half(by_score, every), (gain(every), low, high)
-
-
-def _with_interval(name: str, figures: tuple[float, float, float]) -> Row:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), figures, strict=True))

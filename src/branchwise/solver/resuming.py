@@ -6,7 +6,7 @@ from pathlib import Path
 
 from branchwise.files import Row, fingerprint, json_line
 from branchwise.journal import Journal
-from branchwise.models.revisions import hub_revision
+from branchwise.models.revisions import model_version
 from branchwise.progress import notice
 from branchwise.runtime.shards import current_shard
 from branchwise.search.settings import SearchSettings
@@ -73,6 +73,6 @@ def job_of(solver: Solver, problems: Sequence[Problem], keep_trees: bool = False
         [solver.seed, keep_trees, solver.task.format.model_dump(), names],
         [type(solver.task).__qualname__, getattr(grader, "name", type(grader).__qualname__)],
         [repr(getattr(grader, "limits", None)), repr(solver.task.made_with)],
-        [fingerprint(Path(name)) if Path(name).is_dir() else hub_revision(name) for name in models],
+        [model_version(name) for name in models],
         code_hashes(filter(None, code)),
     )

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from branchwise.files import Row, fingerprint, read_versioned, write_json
-from branchwise.models.revisions import hub_revision
+from branchwise.models.revisions import model_version
 from branchwise.settings import Settings
 from branchwise.solver.settings import SolverSettings
 from branchwise.sources import UNFOLLOWED, code_hashes
@@ -104,7 +104,7 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path()) -> Row:
         "format_version": FORMAT_VERSION,
         # A model that is out of reach, as in a colleague's clone, counts as unchanged.
         "models": {
-            name: _model_version(name, root) or earlier.get(name)
+            name: model_version(name, root, root / layout.HASHES) or earlier.get(name)
             for name in sorted({*_outside_models(stage, params, solvers)})
         },
         "libraries": {name: _version(name) for name in libraries},
@@ -148,12 +148,6 @@ def _outside_models(stage: Stage, params: Params, solvers: Iterable[SolverSettin
         names.append(params.reward.model)
     entries = {*params.verifiers, *params.heads, *params.embedders, *params.reward_models}
     return [name for name in names if name and name not in entries and not layout.is_output(name)]
-
-
-def _model_version(name: str, root: Path) -> str | None:
-    if (root / name).is_dir():
-        return fingerprint(root / name, memo=root / layout.HASHES)
-    return hub_revision(name)
 
 
 def _settings_classes(keys: Iterable[str]) -> Iterator[str]:
