@@ -319,6 +319,8 @@ stages:
         - models/policy
         - models/verifiers
         - models/rewards
+        - models/checkpoints
+        - data/rollouts.parquet
         - data/labels.parquet
         - data/problems/train.jsonl
         - data/practice.jsonl

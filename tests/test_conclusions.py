@@ -14,7 +14,8 @@ from branchwise.stages.report.sections import Report
 def made(tmp_path_factory):
     root = tmp_path_factory.mktemp("made")
     iteration = {"collect": {}, "distil": {"epochs": 1}, "reverify": {}, "evaluate": {}}
-    return root, workspace(root, rounds={"r1": {"after": "."}}, iteration=iteration)
+    rounds, baselines = {"r1": {"after": "."}}, {"control": {"method": "unfiltered", "tokens": 1}}
+    return root, workspace(root, rounds=rounds, baselines=baselines, iteration=iteration)
 
 
 @pytest.fixture
@@ -84,9 +85,11 @@ def test_a_harmful_round(conclude):
         counts = {"start-greedy": 40, "greedy": 41, "search": 10}
         for run, count in (counts | {"start-validation": 60, "validation": 20}).items():
             store(root, params, f"r1/{run}", solving(count))
+        store(root, params, "control/greedy", solving(53))
 
     text = conclude(lambda _: 0.35, perfect, round)("training up to round 'r1'")
     assert "For greedy decoding it is too close to tell: +0.8 points" in text
+    assert "Against 'control', its greedy decoding is worse: -10.0 points (-" in text
     assert "It harmed search: -" in text and "The first models did best on validation" in text
 
 

@@ -9,17 +9,21 @@ import tiny
 from commands import ROOT, get, run, running, stale, until
 from llamacpp import free_port
 
-from branchwise import InputError, Problem
+from branchwise import InputError, Problem, Solver
 from branchwise.cli.options import workspace_for
 from branchwise.cli.solve import build_solver
 from branchwise.stages.trial import run_trial
+from branchwise.tables import rows_of
 from branchwise.tasks.patterns import pattern
 from branchwise.tasks.prompts import prompts_for
 from branchwise.tasks.registry import likeliest_grader, load_task
 from branchwise.tasks.splits import DataSettings, make_splits
+from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
 from branchwise.workspace.create import recipe_params
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
+from branchwise.workspace.stored_pools import stored_pool
 
 
 def write_problems(path, answer_of, count=40):
@@ -178,3 +182,20 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
         script, entry = stage.split()
         run("python", f"stages/{script}.py", entry, cwd=own)
     assert (own / "reports/rounds/r1/runs/search/summary.json").exists()
+
+    # A control replays the rollouts, and trains on wrong samples too, for as long as it is told.
+    params = Params.load()
+    solver = Solver("models/policy", method="sample", n=2, **params.rollouts.sampling)
+    train = load_problems(layout.TRAIN)
+    live = solver.solve_many(train)
+    solver.pool = stored_pool(params, solver.settings, "train")
+    for replay, result in zip(solver.solve_many(train), live, strict=True):
+        assert replay.candidates == result.candidates and replay.replayed == result.tokens.sampled
+    sampling = params.rollouts.sampling
+    control = {"method": "unfiltered", "tokens": 200 * len(train), "steps": 3, "sampling": sampling}
+    change_params(own, {"baselines.control": control})
+    run("python", "stages/baseline.py", "control", cwd=own)
+    trained = json.loads((own / "reports/baselines/control/training.json").read_text())
+    solved = {row["question"] for row in rows_of(layout.LABELS) if row["label"]}
+    assert trained["curve"][-1]["step"] == 3
+    assert trained["found_problems"] > len(solved & {problem.question for problem in train})

@@ -16,6 +16,7 @@ from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import load_task
+from branchwise.tasks.task import Verdict
 from branchwise.training import loop
 from branchwise.training.ppo import Ppo, advantages, clipped_loss
 from branchwise.training.settings import BaselineSettings, RewardModelSettings, VerifierSettings
@@ -113,6 +114,37 @@ def test_the_solutions_kept_are_right_distinct_capped_and_the_newest():
     assert best_solutions(rows, 2, True, 0) == [Problem("q", solutions=("d", "b"))]
     rewarded = [row | {"reward": -at} for at, row in enumerate(rows)]
     assert best_solutions(rewarded, 3, False, 0)[0].solutions == ("a", "b", "c")
+
+
+def test_hard_problems_get_more_solutions_and_repeat_the_few_that_they_have():
+    found = {"easy": "ab", "even": "ab--", "hard": "a---", "hopeless": "--"}  # "-" is a wrong path
+    rows = [
+        {"question": question, "solution": one, "label": float(one != "-"), "round": -at}
+        for question, paths in found.items()
+        for at, one in enumerate(paths)
+    ]
+    kept = {p.question: "".join(p.solutions) for p in best_solutions(rows, 4, True, 0, True)}
+    assert kept == {"easy": "a", "even": "ab", "hard": "aaa"}
+
+
+def test_collecting_ends_with_enough_right_solutions_and_counts_earlier_ones(models, tmp_path):
+    search = {"method": "sample", "n": 30, "wave": 1}
+    task = load_task("custom")
+    task.grade = lambda _, texts: [Verdict(None, float("2" in (text or ""))) for text in texts]
+    solver = Solver(models()[0], task=task, max_tokens=4, finish_at_limit=True, **search)
+    every, cost = collect(solver, PROBLEMS, CollectSettings(), tmp_path / "all")
+    earlier = [
+        {"question": PROBLEMS[at].question, "solution": solution, "label": label}
+        for at, solution, label in [(0, "a", 1), (0, "b", 1), (1, "a", 1), (1, "a", 1), (1, "b", 0)]
+    ]
+    rows, sampled = collect(solver, PROBLEMS, CollectSettings(enough=2), tmp_path / "few", earlier)
+    assert 0 < sampled < cost
+    for problem, lacking in zip(PROBLEMS, [0, 1, 2, 2, 2, 2, 2, 2], strict=True):
+        expected = []
+        for row in (row for row in every if row["question"] == problem.question):
+            if len({one["solution"] for one in expected if "2" in one["solution"]}) < lacking:
+                expected.append(row)
+        assert [row for row in rows if row["question"] == problem.question] == expected
 
 
 def test_pure_data_is_the_last_checkpoints_and_that_of_later_rounds():

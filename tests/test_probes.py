@@ -24,13 +24,17 @@ from branchwise.search.declaration import METHODS
 from branchwise.search.node import Step
 from branchwise.search.requests import Sampling
 from branchwise.solver.replay import Pool
+from branchwise.stages.reverify import hand_on
 from branchwise.tables import rows_of
+from branchwise.training.examples import save_policy
+from branchwise.training.loop import with_lora
 from branchwise.training.losses import Pairs, platt
 from branchwise.training.probe import FittedProbe, PolicyStates, fit_probe, with_uncertainty
-from branchwise.training.settings import HeadSettings, VerifierSettings
+from branchwise.training.settings import HeadSettings, Lora, VerifierSettings
 from branchwise.training.verifier import score_validation
 from branchwise.verifiers.model import Verifier
 from branchwise.verifiers.store import StateStore
+from branchwise.workspace.rounds import Home
 
 QUESTION = "What is 1 plus 2?"
 SMALL = {"n": 3, "beam": 2, "width": 2, "max_tokens": 10, "step_tokens": 4, "budget": 150}
@@ -106,6 +110,19 @@ def test_a_probe_is_refused_on_other_weights_and_accepted_on_a_copy(models, prob
         Solver(copy, probe).load()
     with pytest.raises(InputError, match="is a probe"):
         Verifier.load(probe)
+
+
+def test_a_round_can_hand_a_probe_on_to_its_adapted_policy(models, probe, tmp_path):
+    old, new = Home(tmp_path / "old"), Home(tmp_path / "new")
+    shutil.copytree(probe, old.verifiers / "probe")
+    adapted = with_lora(load_model(models()[0]), Lora(), models()[0], "CAUSAL_LM")
+    save_policy(adapted, tiny.tokenizer(), new.policy, {})
+    with pytest.raises(InputError, match="has other weights"):
+        Solver(new.policy, probe).load()
+    hand_on("probe", old, new)
+    # An adapter that has not been trained changes no state.
+    before = Solver(models()[0], probe).score(QUESTION, ["3"])
+    assert Solver(new.policy, new.verifiers / "probe").score(QUESTION, ["3"]) == before
 
 
 def test_the_gate_skips_a_probe_of_another_policy(models, tmp_path):
@@ -205,6 +222,18 @@ def test_uncertainty_is_higher_on_states_unlike_those_trained_on(models, sampled
     assert diagnosed(FittedProbe(head, policy), sampled)["uncertainty"]["scrambled"]["deviation"]
 
 
+def test_a_probes_spread_is_in_the_units_of_its_scores(models, sampled):
+    rows, policy = sampled
+    probe = trained(models, sampled, uncertainty={}).probe
+    features, _, finished, *_ = policy.points(rows[:4], "outcome", probe.reads.layers)
+    readout, small = probe.solution, 1e-2
+    # From even odds, move the log-odds a little along the first component of their spread.
+    first = (readout.learned + readout.prior)[:, 0]
+    readout.mean.weight.data, readout.mean.bias.data = small * first[None], torch.zeros(1)
+    value, spread = probe(features, torch.ones_like(finished))
+    torch.testing.assert_close(((value - 0.5) / small).float(), spread[:, 0], atol=1e-4, rtol=1e-2)
+
+
 def test_rollouts_that_are_all_wrong_train_nothing(models, sampled):
     with pytest.raises(InputError, match="nothing to learn from"):
         trained(models, ([row | {"label": 0.0} for row in sampled[0]], sampled[1]))
@@ -238,7 +267,7 @@ def test_a_steps_embedding_is_the_mean_of_its_own_states(models, cache):
     solver = Solver(models()[0], embedder="policy-states", cache=cache)
     tree, embedder = solver.tree(QUESTION), solver.engine.embedder
     _, step = tree.graft([Step((5, 6, 7), ""), Step((8, 9, 10), "")])
-    (vector,) = embedder.embed([(step, Meter())])
+    (vector,) = embedder.embed([("", step, Meter())])
 
     model, ids = load_model(models()[0]), torch.tensor([step.tokens()])
     outputs = []

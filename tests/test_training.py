@@ -1,5 +1,8 @@
 """Value targets, the uncertainty head, and training on real tiny models."""
 
+import json
+import shutil
+
 import pytest
 import torch
 from tiny import QUESTIONS, make_policy, tokenizer
@@ -9,7 +12,7 @@ from branchwise.models.cards import Uncertainty
 from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
-from branchwise.training import loop
+from branchwise.training import loop, packing, sft
 from branchwise.training.batches import ByLength
 from branchwise.training.examples import IGNORED, imitation_examples
 from branchwise.training.optimisers import Muon
@@ -285,6 +288,42 @@ def test_sft_teaches_the_policy_and_keeps_checkpoints(models, tmp_path, lora):
     assert not torch.equal(before, after)
     backbone = load_model(folders[0], with_lm_head=False)  # as a verifier starts from it
     assert torch.equal(backbone.layers[0].mlp.up_proj.weight, after)
+
+
+@pytest.mark.parametrize(
+    "architecture, lora", [("llama", None), ("llama", {"rank": 4}), ("qwen3", None), ("gpt2", None)]
+)
+def test_sft_learns_the_same_when_it_forwards_the_prompts_opening_once(
+    models, tmp_path, monkeypatch, architecture, lora
+):
+    base = tmp_path / "base"
+    shutil.copytree(models(architecture)[0], base)
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {k: 0.0 for k in config if "pdrop" in k}))
+    problems = [Problem(f"{QUESTIONS[0]} {one}", solutions=("19\nyes",)) for one in QUESTIONS[:6]]
+    settings = SftSettings(steps=4, learning_rate=1e-2, lora=lora, precision="float32", warmup=0)
+    shared, real = [], sft.opening_with
+    monkeypatch.setattr(sft, "opening_with", lambda *given: shared.append(1) or real(*given))
+    losses = []
+    for least in (2, 1000):
+        monkeypatch.setattr(packing, "LEAST_OPENING", least)
+        folders = tmp_path / f"policy-{least}", None, tmp_path / f"scratch-{least}"
+        curve = fine_tune(base, problems, [], TASK, settings, 0, *folders)
+        losses.append([point["loss"] for point in curve])
+    assert shared == [1] and losses[0][-1] < losses[0][0]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_an_adapter_on_the_top_layers_leaves_the_others_alone(models, tmp_path, architecture):
+    base = models(architecture)[0]
+    adapted = loop.with_lora(load_model(base), Lora(top_layers=1), base, "CAUSAL_LM")
+    for weight in filter(lambda weight: weight.requires_grad, adapted.parameters()):
+        torch.nn.init.normal_(weight, std=0.05)
+    adapted.save_pretrained(tmp_path)
+    before, after = (load_model(one).state_dict() for one in (base, tmp_path))
+    changed = {name.split(".")[2] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {str(adapted.config.num_hidden_layers - 1)} != {"0"}
 
 
 @pytest.mark.filterwarnings("error:.*config file")  # PEFT's sign that it tried the Hub

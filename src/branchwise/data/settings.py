@@ -33,6 +33,9 @@ class CollectSettings(Settings):
     """Search settings. Unset, it is `mcts-alpha` with `n: 4` and the first verifier."""
     problems: PositiveInt | None = None
     """The most training problems searched. They are drawn anew in each round."""
+    enough: PositiveInt | None = None
+    """A problem's search ends, or never begins, once all rounds together have found so many
+    distinct right solutions. That leaves the tokens to the hard problems."""
     paths: Literal["returned", "finished"] = "finished"
     """Whether to keep only the solutions that the method returns, or all that are finished in its
     tree."""
@@ -42,6 +45,8 @@ class RolloutSettings(Settings):
     file: str | None = None
     """Samples under `data/raw` to learn from, in place of the policy's own. Those of test problems
     are left out. If none is of a validation problem, the policy samples these."""
+    problems: PositiveInt | None = None
+    """The most training problems sampled. Rounds still search them all."""
     samples: PositiveInt = 16
     """The number of solutions sampled per training problem and checkpoint. Duplicates are
     dropped."""

@@ -15,6 +15,8 @@ from branchwise.search.node import Node
 
 MAX_REMEMBERED = 1 << 13
 
+Wanted = tuple[str, Node, Meter]  # a step's text, its node, and who pays for any forward pass
+
 
 class Embedder:
     """Each text is computed once."""
@@ -27,7 +29,8 @@ class Embedder:
         self.name = name
         self._vectors: dict[str, np.ndarray] = {}
 
-    def embed(self, texts: Sequence[str]) -> list[np.ndarray]:
+    def embed(self, wanted: Sequence[Wanted]) -> list[np.ndarray]:
+        texts = [text for text, *_ in wanted]
         if len(self._vectors) > MAX_REMEMBERED:
             self._vectors.clear()
         if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
@@ -47,9 +50,11 @@ class StateEmbedder:
         depth = text_config(runner.model).num_hidden_layers
         self.reader = StateReader(runner, probed_layers("auto", depth))
 
-    def embed(self, wanted: Sequence[tuple[Node, Meter]]) -> list[np.ndarray]:
-        before = [(node.parent or node, meter) for node, meter in wanted]
-        steps = self._totals(wanted) - self._totals(before)
+    def embed(self, wanted: Sequence[Wanted]) -> list[np.ndarray]:
+        parents = {node.parent or node: meter for _, node, meter in wanted}
+        before = dict(zip(parents, self._totals([*parents.items()]), strict=True))
+        steps = self._totals([(node, meter) for _, node, meter in wanted])
+        steps = steps - torch.stack([before[node.parent or node] for _, node, _ in wanted])
         return [*torch.nn.functional.normalize(steps).numpy()]
 
     def _totals(self, wanted: Sequence[tuple[Node, Meter]]) -> torch.Tensor:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from branchwise.engine.embedder import Embedder, StateEmbedder
+from branchwise.engine.embedder import Embedder, StateEmbedder, Wanted
 from branchwise.engine.kept import Kept
 from branchwise.engine.policy import Order, Policy
 from branchwise.engine.scorers import Scorer
@@ -220,12 +220,10 @@ class Engine:
                 values.update(zip((node for node, _ in own), scorer.score(own), strict=True))
         return [values[node] for node, _ in wanted]
 
-    def _embed(self, wanted: list[tuple[str, Node, Meter]]) -> list[Any]:
+    def _embed(self, wanted: list[Wanted]) -> list[Any]:
         if self.embedder is None:
             raise InputError("this search embeds steps, so it needs an embedder")
-        if isinstance(self.embedder, StateEmbedder):
-            return self.embedder.embed([(node, meter) for _, node, meter in wanted])
-        return self.embedder.embed([text for text, *_ in wanted])
+        return self.embedder.embed(wanted)
 
 
 def _live_paths(reference: "weakref.ref[Engine]") -> Iterator[Sequence[int]]:

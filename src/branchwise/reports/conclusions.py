@@ -102,14 +102,22 @@ def too_few(problems: int) -> list[Conclusion]:
     return [Conclusion("Too few problems", text)] if problems < FEW_PROBLEMS else []
 
 
-def training(round: str, greedy: Row, search: Row, used: str | None, scale: Scale) -> Conclusion:
-    """`greedy` and `search` are a round's differences from the first models."""
+def training(
+    round: str, greedy: Row, search: Row, baselines: Row, used: str | None, scale: Scale
+) -> Conclusion:
+    """`greedy` and `search` are a round's differences from the first models.
+
+    `baselines` has the difference of its greedy decoding from each of theirs.
+    """
     text = ""
     for name, versus in (("greedy decoding", greedy), ("search", search)):
         gain = interval_of(versus)
         said = verdict(gain, f"It helped {name}", f"It harmed {name}")
         said = f"For {name} it is {said}" if said == TOO_CLOSE else said
         text += f"{said}: {scale.change(gain)}. "
+    for name, versus in baselines.items():
+        gain = interval_of(versus)
+        text += f"Against '{name}', its greedy decoding is {verdict(gain)}: {scale.change(gain)}. "
     models = f"The models of round '{used}'" if used else "The first models"
     return Conclusion(
         f"Training up to round '{round}'",

@@ -73,6 +73,7 @@ class Tree:
         self.sampled = 0  # every token drawn, as Fetch counts
         self.unique = 0  # without repeats of the same step, as TS-LLM counts
         self.replayed = 0  # of the sampled ones, those that a stored pool supplied
+        self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
         self.sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
@@ -218,7 +219,9 @@ class Tree:
         return self.settings.aggregate or ("weighted" if self.has_verifier else "majority")
 
     def settled(self) -> bool:
-        """Whether the rule of `early_stop` holds for the solutions that have been finished."""
+        """Whether the finished solutions meet the rule of `early_stop`, or `is_enough`."""
+        if self.is_enough and self.is_enough():
+            return True
         if self.settings.early_stop == "none" or not self._answers or self._settled:
             return self._settled
         if self._count_new_votes():

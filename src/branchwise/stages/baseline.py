@@ -1,4 +1,4 @@
-"""Train an entry of `baselines`: rejection sampling, PPO or GRPO."""
+"""Train an entry of `baselines`: rejection sampling or its control, PPO or GRPO."""
 
 import json
 from pathlib import Path
@@ -21,6 +21,7 @@ from branchwise.training.verifier import new_verifier
 from branchwise.verifiers.model import Verifier
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
+from branchwise.workspace.stored_pools import stored_pool
 
 SAMPLED, COUNT = "sampled.parquet", "sampled.json"
 
@@ -31,6 +32,7 @@ def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
         settings, problems = params.baselines[name], load_problems(layout.TRAIN)
         paid: Row = settings.sampling | {"budget": max(1, settings.tokens // len(problems))}
         solver = Solver(layout.POLICY, method="sample", seed=params.seed, **paid)
+        solver.pool = stored_pool(params, solver.settings, "train")
         rows, sampled = collect(solver, problems, CollectSettings(), scratch)
         solver.close()
         outcomes = Outcomes(solver.task, params.reward_in(), problems)
@@ -43,9 +45,11 @@ def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
 def train_baseline(params: Params, name: str, scratch: Path) -> Row:
     """Returns its training curve, and the tokens that it sampled."""
     settings, output, seed = params.baselines[name], layout.BASELINES / name, params.seed
-    if settings.method == "rejection":
-        sampled = sample_for_rejection(params, name, scratch)
-        return distil(params, load_table(scratch / SAMPLED), output, scratch) | sampled
+    if settings.distils:
+        sampled, rows = sample_for_rejection(params, name, scratch), load_table(scratch / SAMPLED)
+        if settings.method == "unfiltered":
+            rows = [row | {"label": 1, "reward": 0} for row in rows]
+        return distil(params, rows, output, scratch, settings.steps) | sampled
 
     problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
     solver = Solver(layout.POLICY, method="sample", seed=seed, **settings.sampling)

@@ -7,7 +7,7 @@ from branchwise.data.collect import collect
 from branchwise.data.outcomes import Outcomes
 from branchwise.files import fingerprint
 from branchwise.solver.solver import Solver
-from branchwise.stages.runtime import StageRun, held_out_questions
+from branchwise.stages.runtime import StageRun, found_so_far, held_out_questions
 from branchwise.tables import write_table
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
@@ -22,7 +22,8 @@ def main(run: StageRun) -> None:
     solver = Solver(old.policy, seed=params.seed + number, **arguments)
     outcomes = Outcomes(solver.task, params.reward_in(), problems)
     with run.resumable() as scratch:
-        found, sampled = collect(solver, problems, settings, scratch)
+        earlier = found_so_far(params, old.root.name or None)
+        found, sampled = collect(solver, problems, settings, scratch, earlier)
         rows = [row | {"round": number} for row in outcomes.labelled(found, scratch)]
         checks.validate([checks.label_suite(rows, held_out_questions(), added=True)])
         # With that hash, this table changes whenever an earlier one does, and DVC notices.

@@ -6,12 +6,7 @@ from pathlib import Path
 from branchwise.data.collect import best_solutions
 from branchwise.files import Row, atomic
 from branchwise.progress import notice
-from branchwise.stages.runtime import (
-    StageRun,
-    label_tables,
-    stored_task,
-)
-from branchwise.tables import rows_of
+from branchwise.stages.runtime import StageRun, found_so_far, stored_task
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.training.sft import fine_tune
@@ -20,14 +15,18 @@ from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import overridden
 
 
-def distil(params: Params, labelled: Iterable[Row], output: Path, scratch: Path) -> Row:
+def distil(
+    params: Params, labelled: Iterable[Row], output: Path, scratch: Path, steps: int | None = None
+) -> Row:
     """Returns the loss curve, and how much it learned from."""
     changes, task, seed = params.iteration.distil, stored_task()["task"], params.seed
-    found = best_solutions(labelled, changes.keep, load_task(params.task).checkable, seed)
+    checkable = load_task(params.task).checkable
+    found = best_solutions(labelled, changes.keep, checkable, seed, changes.favour_hard)
     solutions = sum(len(problem.solutions) for problem in found)
     notice(f"distilling {solutions} found solutions of {len(found)} problems")
     data = load_problems(layout.TRAIN), load_problems(layout.PRACTICE)
     settings = overridden(params.sft, changes)
+    settings = settings.model_copy(update={"steps": steps or settings.steps})
     with atomic(output) as policy:
         curve = fine_tune(layout.BASE, *data, task, settings, seed, policy, None, scratch, found)
     return {"curve": curve, "found_solutions": solutions, "found_problems": len(found)}
@@ -38,8 +37,5 @@ def main(run: StageRun) -> None:
     name = run.entry
     home = params.home(name)
     with run.resumable() as scratch:
-        columns = ["question", "solution", "label", "reward", "round"]
-        rows = (row for table in label_tables(params, name) for row in rows_of(table, columns))
-        found = (row for row in rows if row.get("round"))
-        figures = distil(params, found, home.policy, scratch)
+        figures = distil(params, found_so_far(params, name), home.policy, scratch)
     run.save_work(layout.ROUND_REPORTS / name / "distil.json", figures)

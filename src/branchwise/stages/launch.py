@@ -50,7 +50,7 @@ def launch(name: str, entry: str | None = None) -> None:
                 split(compute.processes)
             if name in TRAINERS and _has_a_trainer(name, entry, run.params):
                 distribute(compute.trainers, compute.fsdp)
-            elif name == "baseline" and run.params.baselines[entry].method == "rejection":
+            elif name == "baseline" and run.params.baselines[entry].distils:
                 _sample_apart(run)
                 distribute(compute.trainers, compute.fsdp)
             _main(name)(run)

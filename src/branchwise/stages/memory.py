@@ -15,11 +15,7 @@ from branchwise.workspace.params import Params, SearchRun, candidates
 
 BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "auto": 2, "int8": 1}
 COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
-COPIES_OF_BASELINE = {
-    "rejection": 0,
-    "grpo": 5,
-    "ppo": 10,
-}  # with the reference, critic and sampler
+COPIES_OF_BASELINE = {"grpo": 5, "ppo": 10}  # with the reference, critic and sampler
 
 
 def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str, float]:
@@ -40,9 +36,8 @@ def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str,
     needs = {"sft": training(params.sft)} if params.sft.epochs or params.sft.steps else {}
     needs |= {f"verifiers.{n}": training(v) for n, v in params.verifiers.items() if not v.is_probe}
     for name, baseline in params.baselines.items():
-        needs[f"baselines.{name}"] = (
-            billions * BYTES["float32"] * COPIES_OF_BASELINE[baseline.method]
-        )
+        copies = 0 if baseline.distils else COPIES_OF_BASELINE[baseline.method]
+        needs[f"baselines.{name}"] = billions * BYTES["float32"] * copies
     for name in params.searches:
         settings = params.search_settings(name)
         for run in map(SearchRun.parse, candidates(settings).values() or [settings]):

@@ -15,7 +15,8 @@ def main(run: StageRun) -> None:
         *sorted(layout.CHECKPOINTS.glob("[0-9]*"), key=lambda p: int(p.name)),
         layout.POLICY,
     ]
-    train, validation = load_problems(layout.TRAIN), load_problems(layout.VALIDATION)
+    train = load_problems(layout.TRAIN)[: settings.problems]
+    validation = load_problems(layout.VALIDATION)
     with run.resumable() as scratch:
         drawn = [
             (imported(layout.SAMPLES, problems, split, policy_codec()) if settings.file else None)

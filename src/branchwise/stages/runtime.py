@@ -127,6 +127,15 @@ def label_tables(params: Params, round: str | None) -> list[Path]:
     return [*label_tables(params, before), table]
 
 
+def found_so_far(params: Params, round: str | None) -> Iterator[Row]:
+    """The labelled paths that the rounds up to this one have collected, without their tokens."""
+    from branchwise.tables import rows_of
+
+    columns = ["question", "solution", "label", "reward", "round"]
+    rows = (row for table in label_tables(params, round) for row in rows_of(table, columns))
+    return (row for row in rows if row.get("round"))
+
+
 def held_out_questions() -> set[str]:
     paths = {*layout.PROBLEMS.glob("*.jsonl")} - {layout.TRAIN}
     return {identity(problem.question) for path in paths for problem in load_problems(path)}

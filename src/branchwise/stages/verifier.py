@@ -46,7 +46,7 @@ def train_verifier(
     if round and not isinstance(settings, HeadSettings):
         changes = params.iteration.reverify
         # A probe's weights mean nothing on another policy's states.
-        goes_on = (params.rounds[round].mode or changes.mode) == "continue" and not whole.is_probe
+        goes_on = params.reverify_mode(round) == "continue" and not whole.is_probe
         # A trained verifier's values need no phasing in.
         settings = settings.model_copy(update={"td_warmup": 0}) if goes_on else settings
         settings = overridden(settings, changes)

@@ -22,6 +22,7 @@ from branchwise.models.loading import (
     model_class,
     pick_device,
     pick_dtype,
+    text_config,
     trusted,
 )
 from branchwise.progress import notice, progress
@@ -111,10 +112,12 @@ def load_trainable(name: Path, settings: Optimisation, with_lm_head: bool = True
 def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) -> Any:
     from peft import LoraConfig, get_peft_model
 
+    depth = text_config(model).num_hidden_layers
     config = LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,
         target_modules="all-linear",
+        exclude_modules=_below(depth - lora.top_layers) if lora.top_layers else None,
         task_type=task_type,
         fan_in_fan_out=model.config.model_type == "gpt2",
     )
@@ -123,6 +126,11 @@ def with_lora(model: Any, lora: Lora, base: Path, task_type: str | None = None) 
     stored.base_model_name_or_path = base.as_posix()
     stored.target_modules = sorted(stored.target_modules)  # a set is saved in any order
     return adapted
+
+
+def _below(layer: int) -> str | None:
+    """A pattern for the modules of the layers before this one, whose names hold their number."""
+    return rf"\D*\.({'|'.join(map(str, range(layer)))})\..*" if layer > 0 else None
 
 
 def ours(kind: type) -> Any:

@@ -16,6 +16,8 @@ class Lora(Settings):
     """The adapter's rank."""
     alpha: float = Field(32, gt=0)
     """The adapter's scale."""
+    top_layers: PositiveInt | None = None
+    """The number of layers adapted, from the last one down. Those below need no backward pass."""
 
 
 class Optimisation(Settings):
@@ -197,13 +199,17 @@ class RewardModelSettings(Optimisation):
 
 
 class BaselineSettings(Settings):
-    method: Literal["rejection", "ppo", "grpo"]
-    """Rejection sampling, PPO or GRPO."""
+    method: Literal["rejection", "unfiltered", "ppo", "grpo"]
+    """Rejection sampling, PPO or GRPO. `unfiltered` is a control, which trains as rejection
+    sampling does but on wrong samples too."""
     tokens: PositiveInt
     """The number of tokens to sample in all. GRPO turns it into updates by the rollouts' mean
     length."""
     sampling: dict[str, Any] = {}
     """Search settings, such as `temperature` and `max_tokens`."""
+
+    steps: PositiveInt | None = None
+    """For `rejection` and `unfiltered`, the number of updates, in place of `iteration.distil`'s."""
 
     # PPO and GRPO
     problems: PositiveInt = 16
@@ -233,3 +239,8 @@ class BaselineSettings(Settings):
     """For PPO, the discount of later rewards."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """For PPO, the λ of generalised advantage estimation."""
+
+    @property
+    def distils(self) -> bool:
+        """Whether it samples once, and then trains as a round does."""
+        return self.method in ("rejection", "unfiltered")

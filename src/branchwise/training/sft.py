@@ -3,6 +3,7 @@
 import random
 import shutil
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from branchwise.files import atomic
 from branchwise.models.cards import PolicyCard, policy_identity
 from branchwise.models.loading import context_length, load_tokenizer
 from branchwise.progress import notice
+from branchwise.runtime.distributed import uses_fsdp
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.problem import Problem
 from branchwise.training import loop
 from branchwise.training.examples import imitation_examples, save_policy
+from branchwise.training.packing import opening_with, split_opening
 from branchwise.training.settings import SftSettings
 
 
@@ -42,6 +45,7 @@ def fine_tune(
         return []
 
     from datasets import Dataset
+    from peft.helpers import disable_input_dtype_casting
     from trl import SFTConfig, SFTTrainer
 
     set_seed(seed)
@@ -52,6 +56,11 @@ def fine_tune(
     data += found
     codec = Codec(StepFormat.of(task), tokenizer)
     examples = imitation_examples(data, codec, context_length(model))
+    sharing: AbstractContextManager[None] = nullcontext()
+    # Checkpointing drops the cache, and FSDP trains a copy of the model.
+    if not (settings.gradient_checkpointing or uses_fsdp()):
+        opening, examples = split_opening(examples, model)
+        sharing = opening_with(model, opening) if opening else sharing
     if settings.lora:
         model = loop.with_lora(model, settings.lora, base, "CAUSAL_LM")
 
@@ -72,7 +81,9 @@ def fine_tune(
         processing_class=tokenizer,
         callbacks=[loop.Keeper(settings.checkpoints if checkpoints else 1, keep)],
     )
-    curve = trainer.run("SFT")
+    # PEFT would widen each layer's input, only for autocast to narrow it again.
+    with sharing, disable_input_dtype_casting(model, active=trainer.args.bf16):
+        curve = trainer.run("SFT")
     save_policy(model, tokenizer, policy, task)
     if checkpoints:
         for kept in (scratch / "kept").glob("[0-9]*"):

@@ -13,6 +13,9 @@ from branchwise.verifiers.features import CONFIDENCES, Features
 from branchwise.verifiers.heads import HEAD, ValueHead, load_head
 
 DISTANCE_MEAN, DISTANCE_DEVIATION = 0.8, 0.6  # of the absolute value of a standard normal
+# It takes a spread of log-odds to one of chances. The slope at the score itself would hide the
+# doubt about a strange path that the readout is sure of.
+SIGMOID_SLOPE = 1 / 4
 
 
 def flattened(features: Features, pools: Sequence[Pool]) -> torch.Tensor:
@@ -61,7 +64,8 @@ class Probe(nn.Module):
         value = low + (high - low) * torch.where(finished, solution, step).double().sigmoid()
         if spread is None:
             return value, None
-        return value, (high - low) * torch.where(finished[:, None], spread, step_spread)
+        spread = torch.where(finished[:, None], spread, step_spread)
+        return value, (high - low) * SIGMOID_SLOPE * spread
 
     def save(self, folder: Path) -> None:
         self.card.save(folder)

@@ -87,10 +87,12 @@ def _check_iteration(params: Params) -> None:
         _refer(f"baselines.{name}.critic", "verifier", baseline.critic, params.components)
         if params.is_probe(baseline.critic):
             raise ValueError(f"baselines.{name}.critic: a probe has no backbone to train")
-        if baseline.method != "rejection" and baseline.sampling.get("backend", "torch") != "torch":
+        if not baseline.distils and baseline.sampling.get("backend", "torch") != "torch":
             raise ValueError(f"baselines.{name}: {baseline.method} samples on the torch back end")
+    if params.reward.model and params.iteration.collect.enough:
+        raise ValueError("iteration.collect.enough counts right solutions, so it needs answers")
     distilling = overridden(params.sft, params.iteration.distil)
-    distils = params.rounds or any(one.method == "rejection" for one in params.baselines.values())
+    distils = params.rounds or any(one.distils for one in params.baselines.values())
     if distils and not (distilling.epochs or distilling.steps):
         raise ValueError("iteration.distil: set epochs or steps, as sft has none")
     if params.rounds:

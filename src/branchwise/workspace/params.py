@@ -30,7 +30,7 @@ from branchwise.training.settings import (
     VerifierSettings,
 )
 from branchwise.workspace import layout
-from branchwise.workspace.rounds import Home, IterationSettings, Round
+from branchwise.workspace.rounds import Home, IterationSettings, Mode, Round
 from branchwise.workspace.settings import Compute, FlowSettings, GateSettings, TrackingSettings
 
 
@@ -172,6 +172,9 @@ class Params(Settings):
 
     def round_number(self, round: str | None) -> int:
         return len(self.chain(round))
+
+    def reverify_mode(self, round: str) -> Mode:
+        return self.rounds[round].mode or self.iteration.reverify.mode
 
     @property
     def collecting_search(self) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from branchwise.settings import Settings
 from branchwise.training.settings import SftSettings, ValueTraining
 from branchwise.workspace import layout
 
+Mode = Literal["restart", "continue", "keep"]
+
 
 class Home(NamedTuple):
     """A round's folder is laid out like the workspace, which is round 0."""
@@ -32,7 +34,7 @@ class Home(NamedTuple):
 class Round(Settings):
     after: str
     """`.` for the first models, or else the folder of an earlier round, such as `rounds/r1`."""
-    mode: Literal["restart", "continue"] | None = None
+    mode: Mode | None = None
     """This round's own `iteration.reverify.mode`."""
 
 
@@ -42,14 +44,18 @@ class DistilSettings(SftSettings):
     keep: PositiveInt = 5
     """The most found solutions per problem. They are distinct and right, and the newest come
     first."""
+    favour_hard: bool = False
+    """Whether a problem gets only its part of `keep`: the share of its found paths that are wrong,
+    and one solution at least. If it has fewer, they are repeated."""
 
 
 class ReverifySettings(ValueTraining):
     """What is left unset is each verifier's own."""
 
-    mode: Literal["restart", "continue"] = "restart"
+    mode: Mode = "restart"
     """`restart` trains from the new policy on all rollouts. `continue` trains the old verifier on
-    the new rollouts alone."""
+    the new rollouts alone. `keep` trains nothing, which suits a probe only if the policy has
+    changed little, as under an adapter."""
 
 
 class EvaluateSettings(Settings):

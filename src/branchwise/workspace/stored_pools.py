@@ -26,7 +26,9 @@ def stored_pool(
         seconds = read_versioned(folder / pools.ABOUT, pools.FORMAT_VERSION)["seconds"]
         rows = rows_of(folder / pools.SAMPLES)
         return Pool(rows, params.seed, sampling, folder / pools.STATES, seconds)
-    if split == "validation" and params.pools:
-        rows = (row for row in rows_of(root / layout.ROLLOUTS) if row["split"] == "validation")
+    # Several checkpoints take turns at the training problems, each with a seed of its own.
+    one_policy = not any((root / layout.CHECKPOINTS).glob("[0-9]*"))
+    if params.pools and (split == "validation" or (split == "train" and one_policy)):
+        rows = (row for row in rows_of(root / layout.ROLLOUTS) if row["split"] == split)
         return Pool(rows, params.seed, sampling, root / layout.STATES)
     return None

@@ -16,7 +16,8 @@ def sample(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     # A budget without n asks for as many as it pays for.
     wanted = settings.n or (math.inf if settings.budget else SAMPLES)
-    wave = (settings.n or SAMPLES) if settings.early_stop == "none" else wave_size(settings)
+    may_stop = settings.early_stop != "none" or tree.is_enough
+    wave = wave_size(settings) if may_stop else (settings.n or SAMPLES)
     solutions: list[Node] = []
     while len(solutions) < wanted and tree.tokens_left > 0 and not tree.settled():
         count = tree.affordable(min(wave, wanted - len(solutions)))

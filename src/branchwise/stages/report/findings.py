@@ -1,6 +1,7 @@
 """A workspace's stored results, and the conclusions that follow from them."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +9,10 @@ from branchwise.errors import InputError
 from branchwise.files import Row, read_versioned
 from branchwise.reports import conclusions
 from branchwise.reports.conclusions import Conclusion, Scale
-from branchwise.reports.metrics import collect_metrics, load_rows
+from branchwise.reports.metrics import MEASURES, collect_metrics, difference, load_rows
 from branchwise.reports.options import Option, options_of
 from branchwise.reports.runs import load_curves, load_solved
+from branchwise.reports.statistics import with_interval
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import best_round, evaluations
@@ -30,6 +32,22 @@ class Findings:
         # The run that the conclusions are about.
         self.main = params.recommended if params.recommended in plan else next(iter(plan))
         self.rows = functools.cache(lambda name: load_rows(self.folders[name]))
+        self._compare_with_baselines()
+
+    def _compare_with_baselines(self) -> None:
+        """Only this tells what a round owes to search, and what to any training at all."""
+        for round, baseline in itertools.product(self.params.rounds, self.params.baselines):
+            ours, theirs = f"{round}/greedy", f"{baseline}/greedy"
+            if ours in self.metrics and theirs in self.metrics and self._alike(ours, theirs):
+                measure = "reward" if "reward" in self.metrics[ours] else "accuracy"
+                gain = difference(self.rows(ours), self.rows(theirs), MEASURES[measure])
+                gains = self.metrics[ours].setdefault("versus_baselines", {})
+                gains[baseline] = with_interval(measure, gain)
+
+    def _alike(self, name: str, other: str) -> bool:
+        """Whether two runs are on the same problems."""
+        ours, theirs = ({row["question"] for row in self.rows(one)} for one in (name, other))
+        return ours == theirs
 
     def diagnostics(self, kind: str, names: Sequence[str]) -> dict[str, Row]:
         files = {name: self.root / layout.DIAGNOSTICS / f"{kind}-{name}.json" for name in names}
@@ -38,12 +56,7 @@ class Findings:
     @functools.cached_property
     def comparable(self) -> list[str]:
         """The runs on the same problems as the main one, which comes first."""
-
-        def questions(name: str) -> set[str]:
-            return {row["question"] for row in self.rows(name)}
-
-        wanted = questions(self.main)
-        names = [name for name in self.folders if questions(name) == wanted]
+        names = [name for name in self.folders if self._alike(name, self.main)]
         return sorted(names, key=lambda name: name != self.main)
 
     @functools.cached_property
@@ -56,7 +69,8 @@ class Findings:
             greedy, search = (run.get("versus") for run in runs)
             if greedy and search:
                 used = best_round(params, self.root)
-                found.append(conclusions.training(round, greedy, search, used, scale))
+                rivals = self.metrics[f"{round}/greedy"].get("versus_baselines", {})
+                found.append(conclusions.training(round, greedy, search, rivals, used, scale))
                 break
         settings = main["settings"]
         used_verifiers = [*settings.get("verifier", ()), settings.get("outcome_verifier") or ""]
