@@ -22,7 +22,8 @@ embedders:
   tuned: {pairs: consistent, model: &stock sentence-transformers/all-MiniLM-L6-v2, epochs: 2}
 
 search: {method: beam, beam: 4, width: 4, verifier: probe, temperature: 0.7, max_tokens: 128,
-         step_tokens: 64, dtype: int8, batch: 32, cache_mb: 1600, keep_draws: .progress/draws}
+         step_tokens: 64, dtype: int8, batch: 32, cache_mb: 1600, keep_draws: .progress/draws,
+         save_trees: true}
 
 searches:
   exact: {merge: exact}
