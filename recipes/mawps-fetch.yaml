@@ -1,4 +1,4 @@
-# Fetch on real text: four ways to merge a beam's steps, and its ways to steady the verifier.
+# Fetch on real text: four ways to merge a search's steps, and its ways to steady the verifier.
 # Runs that differ on a tenth of the 300 test problems can be told apart from about 3.5 points.
 extends: mawps
 
@@ -40,6 +40,17 @@ searches:
     choose:
       far: {merge_distance: 0.04}
       near: {merge_distance: 0.02}
+
+  best-first: {method: best-first}
+  best-first-tuned:
+    method: best-first
+    merge: embedding
+    embedder: tuned
+    versus: best-first
+    choose:
+      farthest: {merge_distance: 0.6}
+      farther: {merge_distance: 0.45}
+      far: {merge_distance: 0.3}
 
   narrow: &narrow {beam: 2, root_width: 4, width: 3}  # saves tokens without an embedder
   td: {<<: *narrow, verifier: td, versus: narrow}
