@@ -91,7 +91,7 @@ def keys_of(kind: type[BaseModel]):
 
 def test_every_name_is_documented():
     quoted = re.findall(r"`([^`\n]+)`", "".join(PAGES.values()))
-    documented = {word for text in quoted for word in re.findall(r"[\w-]+", text)}
+    documented = {word for text in quoted for word in [text, *re.findall(r"[\w-]+", text)]}
     names = {*keys_of(Settings), *METHODS, *TASKS, *GRADERS, *recipes(), *branchwise.__all__}
     assert names - documented == set()
 
