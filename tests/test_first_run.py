@@ -193,9 +193,10 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
         assert replay.candidates == result.candidates and replay.replayed == result.tokens.sampled
     sampling = params.rollouts.sampling
     control = {"method": "unfiltered", "tokens": 200 * len(train), "steps": 3, "sampling": sampling}
-    change_params(own, {"baselines.control": control})
+    change_params(own, {"baselines.control": control, "iteration.distil.favour_hard": True})
     run("python", "stages/baseline.py", "control", cwd=own)
     trained = json.loads((own / "reports/baselines/control/training.json").read_text())
     solved = {row["question"] for row in rows_of(layout.LABELS) if row["label"]}
     assert trained["curve"][-1]["step"] == 3
+    assert trained["found_solutions"] > trained["found_problems"]
     assert trained["found_problems"] > len(solved & {problem.question for problem in train})

@@ -6,6 +6,7 @@ import pytest
 from dvc.repo import Repo
 
 from branchwise import InputError
+from branchwise.stages.search import best_within
 from branchwise.tasks.download import BENCHMARK_FILES
 from branchwise.workspace.create import init, recipe_params, recipes
 from branchwise.workspace.params import Params
@@ -80,3 +81,10 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
 def test_a_mistake_in_params_is_named(change, message):
     with pytest.raises(InputError, match=re.escape(message)):
         Params.parse(recipe_params("smoke") | change)
+
+
+@pytest.mark.parametrize(("most", "winner"), [(None, "dear"), (200, "fair"), (10, "cheap")])
+def test_the_best_search_within_a_limit_of_tokens_is_chosen(most, winner):
+    tried = {"cheap": (0.4, 100), "fair": (0.5, 200), "as good": (0.5, 150), "dear": (0.6, 201)}
+    figures = {name: {"score": score, "tokens": tokens} for name, (score, tokens) in tried.items()}
+    assert best_within(figures, most) == winner

@@ -7,6 +7,7 @@ import torch
 from tiny import CACHEABLE
 
 from branchwise import InputError, Problem, Solver
+from branchwise.engine import cache
 from branchwise.engine.states import StateReader, TokenPath, probed_layers
 from branchwise.engine.trie import Meter
 from branchwise.models.loading import load_model
@@ -33,8 +34,9 @@ def assert_close(found, expected, tolerance=1e-3):
 def test_pooling_worked_out_on_paper():
     # The first token is certain. The second is one of two equally likely ones.
     logits = torch.tensor([[0.0, -40.0], [0.0, 0.0], [0.0, 0.0]])
-    states = torch.tensor([1.0, 2.0, 6.0]).view(3, 1, 1)
-    features = pooled(Trace(states, Forecast.of(logits)), [0, 1])
+    states = torch.tensor([1.0, 2.0, 6.0]).view(1, 3, 1, 1)
+    forecast = Forecast(*(part[None] for part in Forecast.of(logits)))
+    features = pooled(Trace(states, forecast, [3]), [[0, 1]])
     half = math.log(2)
     doubt = (9 * LEAST_DOUBT + 6 * half) / (3 * LEAST_DOUBT + half)
     assert features.states.flatten().tolist() == pytest.approx([3, doubt, 6])
@@ -51,7 +53,11 @@ def test_pooling_worked_out_on_paper():
 
 @pytest.mark.parametrize("architecture", CACHEABLE)
 @pytest.mark.parametrize("cache_mb", [64, 0.02], ids=["roomy", "evicting"])
-def test_cached_features_agree_with_the_plain_path(models, architecture, cache_mb):
+@pytest.mark.parametrize("positions", [1, 60], ids=["one by one", "padded"])
+def test_cached_features_agree_with_the_plain_path(
+    models, architecture, cache_mb, positions, monkeypatch
+):
+    monkeypatch.setattr(cache, "TRACED_AT_ONCE", {"cpu": positions, "cuda": positions})
     policy = models(architecture)[0]
     reader = reader_of(cached := Solver(policy, cache_mb=cache_mb, **SAMPLING))
     paths = sampled_paths(cached)

@@ -65,6 +65,7 @@ from branchwise.models.loading import (
 from branchwise.models.revisions import model_version
 from branchwise.plugins import resolve
 from branchwise.progress import notice, notice_once
+from branchwise.runtime.shards import processes_on_a_device
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.verifiers.features import TOP_TOKENS
 from branchwise.verifiers.model import BACKBONE, Verifier
@@ -328,6 +329,7 @@ def _free_rows(runner: Runner, settings: EngineSettings) -> int:
 def _budget(device: torch.device, models: dict[str, Any], settings: EngineSettings) -> int:
     if settings.cache_mb is None and device.type == "cuda":
         neighbours = sum(model.device == device for model in models.values())
+        neighbours *= processes_on_a_device()
         return int(CUDA_CACHE_SHARE * torch.cuda.mem_get_info(device)[0] / neighbours)
     return int((settings.cache_mb or CPU_CACHE_MB) * 2**20 / len(models))
 

@@ -27,8 +27,11 @@ from branchwise.verifiers.features import Forecast, Trace
 
 # Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
 FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
+GPU_FIRST_POOLS = 16  # there, a pool that grows has its graphs recorded again
 HEADROOM = 1.5  # of a grown pool over its live entries
 KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cost of sweeping
+# Positions. A GPU is waited for once a batch, and a CPU is fastest with one path in its own cache.
+TRACED_AT_ONCE = {"cuda": 1 << 14}
 MAX_PATH_ENTRIES = 1 << 23  # tokens × longest prefix in one forward pass
 
 
@@ -53,7 +56,8 @@ class CachedRunner(Runner):
         self._kept: list[torch.Tensor] = []  # once tapped: the layers' states, and a Forecast
         self.trie = TokenTrie()
         self.adopt(model)
-        self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS))
+        first = min(FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS)
+        self._grow(min(self._budget, first * (GPU_FIRST_POOLS if self._hidden.is_cuda else 1)))
 
     def adopt(self, model: Any) -> None:
         attention.use_trie_attention(model)
@@ -95,19 +99,29 @@ class CachedRunner(Runner):
     def traces(
         self, cursors: Sequence[Cursor], starts: Sequence[int], layers: Sequence[int]
     ) -> Iterator[Trace]:
-        if cursors:
-            self.hidden(cursors)  # whatever is not cached, in one batch
+        if not cursors:
+            return
+        self.hidden(cursors)  # whatever is not cached, in one batch
+        paths = [*zip(cursors, starts, strict=True)]
+        longest = max(len(cursor.tokens) - start for cursor, start in paths)
+        size = 1 if self.overflowed else max(1, TRACED_AT_ONCE.get(self.device.type, 1) // longest)
+        for first in range(0, len(paths), size):
+            yield self._trace(paths[first : first + size], layers)
+
+    def _trace(self, paths: Sequence[tuple[Cursor, int]], layers: Sequence[int]) -> Trace:
+        if evicted := [cursor for cursor, _ in paths if self.trie.follow(cursor)]:
+            self.hidden(evicted)  # it had to make room for a later path
+        rows = [cursor.slots[start:] for cursor, start in paths]
+        longest = max(lengths := [*map(len, rows)])
+        slots = self._index([row + row[-1:] * (longest - len(row)) for row in rows])
+        states, *forecast = self._kept
+        # Nothing was drawn from these positions: the text was sampled elsewhere.
+        if len(unread := slots[Forecast(*forecast).certainty[slots].isnan()]):
+            for part in unread.unique().split(FORECASTS_AT_ONCE):
+                self._remember(part, logits_of(self.model, self._hidden[part]))
         columns = [self._layers.index(layer) for layer in layers]
-        for cursor, start in zip(cursors, starts, strict=True):
-            if self.trie.follow(cursor):  # evicted to make room for a later one
-                self.hidden([cursor])
-            slots = self._index(cursor.slots[start:])
-            states, *forecast = self._kept
-            # Nothing was drawn from these positions: the text was sampled elsewhere.
-            if len(unread := slots[Forecast(*forecast).certainty[slots].isnan()]):
-                for part in unread.split(FORECASTS_AT_ONCE):
-                    self._remember(part, logits_of(self.model, self._hidden[part]))
-            yield Trace(states[slots][:, columns], Forecast(*(pool[slots] for pool in forecast)))
+        found = Forecast(*(pool[slots] for pool in forecast))
+        return Trace(states[slots][:, :, columns], found, lengths)
 
     def _keep_states(self, slots: torch.Tensor, seen: list[torch.Tensor]) -> None:
         states, *forecast = self._kept
@@ -120,7 +134,7 @@ class CachedRunner(Runner):
             for pool, part in zip(self._kept[1:], Forecast.of(rows.float()), strict=True):
                 pool[own] = part.to(self.device)
 
-    def _index(self, slots: Sequence[int]) -> torch.Tensor:
+    def _index(self, slots: Sequence[int] | Sequence[Sequence[int]]) -> torch.Tensor:
         return torch.from_numpy(np.array(slots, dtype=np.int64)).to(self.device)
 
     def hidden(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
@@ -196,7 +210,9 @@ class CachedRunner(Runner):
             self._pools[layer] = grown(pool)
         self._hidden, *self._kept = map(grown, [self._hidden, *self._kept])
         self.trie.grow(capacity)
-        return_free_memory()  # the smaller pools leave holes that no larger one fits
+        # The smaller pools leave holes that no larger one fits.
+        return_free_memory()
+        torch.cuda.empty_cache()
 
     def clear(self) -> None:
         """Forget everything, as after an interrupted forward pass or a change of weights."""

@@ -57,7 +57,7 @@ class Runner:
     def traces(
         self, cursors: Sequence[Cursor], starts: Sequence[int], layers: Sequence[int]
     ) -> Iterator[Trace]:
-        """What the model computes along each sequence, from its `start` on."""
+        """What the model computes along each sequence, from its `start` on, in batches."""
         for cursor, start in zip(cursors, starts, strict=True):
             cursor.meter.tokens += len(cursor.tokens)
             ids, count = (
@@ -66,7 +66,8 @@ class Runner:
             )
             with self._watching(layers) as seen:
                 logits = self.model(ids, use_cache=False, logits_to_keep=count).logits[0, -count:]
-            yield Trace(self._stacked(seen, len(ids[0]))[start:], Forecast.of(logits.float()))
+            forecast = Forecast(*(part[None] for part in Forecast.of(logits.float())))
+            yield Trace(self._stacked(seen, len(ids[0]))[None, start:], forecast, [count])
 
     @contextmanager
     def _watching(self, layers: Sequence[int]) -> Iterator[list[torch.Tensor]]:

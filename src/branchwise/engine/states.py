@@ -1,5 +1,6 @@
 """Reading paths' features from the states that the policy computed as it sampled them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -60,10 +61,11 @@ class StateReader:
         # The token that closes a step says nothing new, and sampling has not forwarded it.
         cursors = [Cursor(p.tokens[:-1] if p.closed else p.tokens, p.meter) for p in missing]
         traces = self.runner.traces(cursors, [p.prompt - 1 for p in missing], self._computed)
-        computed = [
-            Features(*(part.cpu() for part in pooled(trace, path.tokens[path.prompt :])))
-            for path, trace in zip(missing, traces, strict=True)
-        ]
+        solutions = (path.tokens[path.prompt :] for path in missing)
+        computed: list[Features] = []
+        for trace in traces:
+            batch = pooled(trace, [*itertools.islice(solutions, len(trace.lengths))])
+            computed += map(Features, *(part.cpu().split(1) for part in batch))
         if self.runner.int8:  # its states repeat exactly, and so can equal the stored ones
             computed = [Features(states.half().float(), rest) for states, rest in computed]
         if self._kept and missing:

@@ -65,10 +65,10 @@ class LocalSureness(SurenessScorer):
 
     def _in_windows(self, path: TokenPath) -> float:
         cursor = Cursor(path.tokens[:-1], path.meter)
-        ((_, forecast),) = self.runners[0].traces([cursor], [path.prompt - 1], ())
+        ((_, forecast, _),) = self.runners[0].traces([cursor], [path.prompt - 1], ())
         is_deepconfs = self._feature == "confidence"
         measures = -forecast.logprobs.mean(dim=-1) if is_deepconfs else forecast.certainty
-        return lowest_mean(measures.tolist(), self._window)
+        return lowest_mean(measures[0].tolist(), self._window)
 
 
 class ServedSureness(SurenessScorer):

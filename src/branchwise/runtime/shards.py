@@ -5,6 +5,7 @@ the stage first reads one. The stage proper then takes over all that the shards 
 does whatever they have not. So every problem is done, and appears once.
 """
 
+import math
 import os
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from branchwise.runtime.process import visible_devices
 from branchwise.runtime.workers import fork_workers, usable_cores
 
 SHARD_VARIABLE = "BRANCHWISE_SHARD"  # such as 0/4
+SHARERS_VARIABLE = "BRANCHWISE_GPU_SHARERS"  # the most shards that use one GPU
 RANK_VARIABLE = "BRANCHWISE_TRAINING"  # set for the processes of one training
 
 
@@ -31,6 +33,10 @@ class Shard(NamedTuple):
 def current_shard() -> Shard | None:
     text = os.environ.get(SHARD_VARIABLE)
     return Shard(*map(int, text.split("/"))) if text else None
+
+
+def processes_on_a_device() -> int:
+    return int(os.environ.get(SHARERS_VARIABLE, 1))
 
 
 def training_rank() -> int:
@@ -53,3 +59,4 @@ def split(processes: int) -> None:
     os.environ[SHARD_VARIABLE] = str(Shard(number, outer.total * processes, processes))
     if devices:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices[local % len(devices) :: processes])
+        os.environ[SHARERS_VARIABLE] = str(math.ceil(processes / len(devices)))

@@ -47,9 +47,14 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
     settings, output, seed = params.baselines[name], layout.BASELINES / name, params.seed
     if settings.distils:
         sampled, rows = sample_for_rejection(params, name, scratch), load_table(scratch / SAMPLED)
+        changes = params.iteration.distil
+        if settings.steps:
+            changes = changes.model_copy(update={"steps": settings.steps})
         if settings.method == "unfiltered":
             rows = [row | {"label": 1, "reward": 0} for row in rows]
-        return distil(params, rows, output, scratch, settings.steps) | sampled
+            # No problem looks hard now, and each would be left with a single solution.
+            changes = changes.model_copy(update={"favour_hard": False})
+        return distil(params, changes, rows, output, scratch) | sampled
 
     problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
     solver = Solver(layout.POLICY, method="sample", seed=seed, **settings.sampling)

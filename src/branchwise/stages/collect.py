@@ -1,7 +1,5 @@
 """Search the training problems with the last round's models, and add what is found to its data."""
 
-from pathlib import Path
-
 from branchwise.data import checks
 from branchwise.data.collect import collect
 from branchwise.data.outcomes import Outcomes
@@ -11,13 +9,12 @@ from branchwise.stages.runtime import StageRun, found_so_far, held_out_questions
 from branchwise.tables import write_table
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
-from branchwise.workspace.rounds import Home
 
 
 def main(run: StageRun) -> None:
     params = run.params
     name, settings, problems = run.entry, params.iteration.collect, load_problems(layout.TRAIN)
-    old, number = Home(Path(params.rounds[name].after)), params.round_number(name)
+    old, number = params.home_before(name), params.round_number(name)
     arguments = params.solver_arguments(params.collecting_search, verifiers=old.verifiers)
     solver = Solver(old.policy, seed=params.seed + number, **arguments)
     outcomes = Outcomes(solver.task, params.reward_in(), problems)

@@ -12,21 +12,20 @@ from branchwise.tasks.store import load_problems
 from branchwise.training.sft import fine_tune
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
-from branchwise.workspace.rounds import overridden
+from branchwise.workspace.rounds import DistilSettings, overridden
 
 
 def distil(
-    params: Params, labelled: Iterable[Row], output: Path, scratch: Path, steps: int | None = None
+    params: Params, changes: DistilSettings, labelled: Iterable[Row], output: Path, scratch: Path
 ) -> Row:
     """Returns the loss curve, and how much it learned from."""
-    changes, task, seed = params.iteration.distil, stored_task()["task"], params.seed
+    task, seed = stored_task()["task"], params.seed
     checkable = load_task(params.task).checkable
     found = best_solutions(labelled, changes.keep, checkable, seed, changes.favour_hard)
     solutions = sum(len(problem.solutions) for problem in found)
     notice(f"distilling {solutions} found solutions of {len(found)} problems")
     data = load_problems(layout.TRAIN), load_problems(layout.PRACTICE)
     settings = overridden(params.sft, changes)
-    settings = settings.model_copy(update={"steps": steps or settings.steps})
     with atomic(output) as policy:
         curve = fine_tune(layout.BASE, *data, task, settings, seed, policy, None, scratch, found)
     return {"curve": curve, "found_solutions": solutions, "found_problems": len(found)}
@@ -37,5 +36,6 @@ def main(run: StageRun) -> None:
     name = run.entry
     home = params.home(name)
     with run.resumable() as scratch:
-        figures = distil(params, found_so_far(params, name), home.policy, scratch)
+        found = found_so_far(params, name)
+        figures = distil(params, params.iteration.distil, found, home.policy, scratch)
     run.save_work(layout.ROUND_REPORTS / name / "distil.json", figures)

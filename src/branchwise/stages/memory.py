@@ -12,6 +12,7 @@ from branchwise.progress import notice
 from branchwise.runtime.process import visible_devices
 from branchwise.training.settings import Optimisation
 from branchwise.workspace.params import Params, SearchRun, candidates
+from branchwise.workspace.rounds import overridden
 
 BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "auto": 2, "int8": 1}
 COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
@@ -35,6 +36,8 @@ def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str,
 
     needs = {"sft": training(params.sft)} if params.sft.epochs or params.sft.steps else {}
     needs |= {f"verifiers.{n}": training(v) for n, v in params.verifiers.items() if not v.is_probe}
+    if params.rounds or any(baseline.distils for baseline in params.baselines.values()):
+        needs["iteration.distil"] = training(overridden(params.sft, params.iteration.distil))
     for name, baseline in params.baselines.items():
         copies = 0 if baseline.distils else COPIES_OF_BASELINE[baseline.method]
         needs[f"baselines.{name}"] = billions * BYTES["float32"] * copies

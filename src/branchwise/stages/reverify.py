@@ -1,7 +1,6 @@
 """Train every verifier and head again for a round's policy, or hand the old ones on to it."""
 
 import shutil
-from pathlib import Path
 
 from branchwise.files import atomic
 from branchwise.models.cards import VerifierCard, policy_identity
@@ -24,7 +23,7 @@ def hand_on(name: str, old: Home, new: Home) -> None:
 
 def main(run: StageRun) -> None:
     params, round = run.params, run.entry
-    old, new = Home(Path(params.rounds[round].after)), params.home(round)
+    old, new = params.home_before(round), params.home(round)
     new.verifiers.mkdir(parents=True, exist_ok=True)
     curves = {}
     with run.resumable() as scratch:

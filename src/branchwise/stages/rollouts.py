@@ -11,10 +11,7 @@ from branchwise.workspace import layout
 def main(run: StageRun) -> None:
     params = run.params
     settings, seed = params.rollouts, params.seed
-    policies = [
-        *sorted(layout.CHECKPOINTS.glob("[0-9]*"), key=lambda p: int(p.name)),
-        layout.POLICY,
-    ]
+    policies = [*layout.checkpoints(), layout.POLICY]
     train = load_problems(layout.TRAIN)[: settings.problems]
     validation = load_problems(layout.VALIDATION)
     with run.resumable() as scratch:

@@ -1,5 +1,6 @@
 """Evaluate an entry of `searches`, or the models of a round or of a baseline."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
@@ -76,7 +77,7 @@ def _on_validation(evaluation: Evaluation, settings: Row) -> Evaluation:
 def _search_best(
     params: Params, name: str, evaluation: Evaluation, rewards: Rewards | None
 ) -> Searched:
-    """With `choose`, the candidate that does best on validation. Of equals, the first wins."""
+    """With `choose`, the candidate that does best on validation."""
     if not (rivals := candidates(evaluation.settings)):
         return _search(params, name, evaluation)
     tried = {
@@ -89,12 +90,20 @@ def _search_best(
         merits = rewards(rows) if rewards else [bool(row["correct"]) for row in rows]
         tokens = fmean(row["tokens"]["sampled"] for row in rows)
         figures[rival] = {"score": fmean(merits), "tokens": tokens}
-    winner = max(figures, key=lambda rival: figures[rival]["score"])
+    winner = best_within(figures, SearchRun.parse(evaluation.settings).choose_within)
     scores = ", ".join(f"{rival} {found['score']:.3f}" for rival, found in figures.items())
     notice(f"{name}: {winner} is the first of the best on validation ({scores})")
     searched = _search(params, name, evaluation._replace(settings=rivals[winner]))
     about = searched.about | {"chosen": winner, "choices": figures}
     return searched._replace(about=about, validation=tried[winner].journals)
+
+
+def best_within(figures: Mapping[str, Row], most_tokens: int | None) -> str:
+    """Of equals, the first wins."""
+    cheapest = min(one["tokens"] for one in figures.values())
+    limit = max(most_tokens or math.inf, cheapest)
+    affordable = (name for name, one in figures.items() if one["tokens"] <= limit)
+    return max(affordable, key=lambda name: figures[name]["score"])
 
 
 def _search(params: Params, name: str, evaluation: Evaluation) -> Searched:

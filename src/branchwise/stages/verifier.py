@@ -72,7 +72,7 @@ def train_verifier(
         start = home.verifiers / settings.verifier
         verifier = with_new_head(start, settings, seed)
     elif round and goes_on:
-        start = Home(Path(params.rounds[round].after)).verifiers / name
+        start = params.home_before(round).verifiers / name
         verifier = continued(start, home.policy, settings, seed)
     else:
         start = home.policy if settings.start == "policy" else layout.BASE

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from torch.nn.functional import normalize, pad
 
 from branchwise.models.cards import POOLS
 
@@ -31,10 +33,11 @@ class Forecast(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """What the policy computed along a solution. Position 0 is the prompt's last token."""
+    """What the policy computed along some solutions. Position 0 is the prompt's last token."""
 
-    states: torch.Tensor  # (positions, layers, hidden size), each of unit root mean square
-    forecast: Forecast
+    states: torch.Tensor  # (paths, positions, layers, hidden size), each of unit root mean square
+    forecast: Forecast  # with the same first two dimensions
+    lengths: Sequence[int]  # a path's further positions are padding
 
 
 class Features(NamedTuple):
@@ -46,29 +49,37 @@ class Features(NamedTuple):
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def pooled(trace: Trace, solution: Sequence[int]) -> Features:
-    """The features of one path. The trace may stop before the solution's last token is read."""
-    states, count = trace.states.float(), len(solution)
-    tokens, logprobs, certainty = (part[:count].to(states.device) for part in trace.forecast)
+def pooled(trace: Trace, solutions: Sequence[Sequence[int]]) -> Features:
+    """A path's trace may stop before its solution's last token is read."""
+    states, (tokens, logprobs, certainty) = trace.states.float(), trace.forecast
     entropy = -(logprobs.exp() * logprobs).sum(dim=-1)
+    positions = torch.arange(states.shape[1], device=states.device)
+    lengths, counts = positions.new_tensor([trace.lengths, [*map(len, solutions)]])
 
     # Each state is weighted by the doubt at the token that it has just read.
-    doubt = torch.cat([entropy.new_zeros(1), entropy])[: len(states)] + LEAST_DOUBT
-    pools = {
-        "mean": states.mean(dim=0),
-        "doubt": torch.tensordot(doubt / doubt.sum(), states, dims=1),
-        "last": states[-1],
-    }
-    confidence = states.new_zeros(len(CONFIDENCES))
-    if count:
-        # A token outside the likeliest counts as the least of those.
-        picked = tokens == torch.tensor(solution, device=states.device)[:, None]
-        logprob = torch.where(picked, logprobs, logprobs[:, -1:]).amax(dim=-1)
-        confidence = torch.stack(
-            [
-                *(logprob.mean(), logprob.min(), logprob.sum(), entropy.mean(), entropy.max()),
-                *(certainty.mean(), certainty.min(), -logprobs.mean()),
-                states.new_tensor(math.log(count)),
-            ]
-        )
-    return Features(torch.stack([pools[name] for name in POOLS], dim=1)[None], confidence[None])
+    is_read, doubt = positions < lengths[:, None], pad(entropy, (1, -1)) + LEAST_DOUBT
+    pools = {"mean": is_read, "doubt": is_read * doubt, "last": positions == lengths[:, None] - 1}
+    weights = normalize(torch.stack([pools[name].float() for name in POOLS], dim=1), p=1, dim=-1)
+
+    # A token outside the likeliest counts as the least of those.
+    drawn = np.zeros(entropy.shape, dtype=np.int64)
+    for row, solution in zip(drawn, solutions, strict=True):
+        row[: len(solution)] = solution
+    picked = tokens == torch.from_numpy(drawn).to(tokens.device)[..., None]
+    logprob = torch.where(picked, logprobs, logprobs[..., -1:]).amax(dim=-1)
+    is_drawn = positions < counts[:, None]
+
+    def mean(measure: torch.Tensor) -> torch.Tensor:
+        return measure.where(is_drawn, 0).sum(dim=1) / counts
+
+    def least(measure: torch.Tensor) -> torch.Tensor:
+        return measure.where(is_drawn, torch.inf).amin(dim=1)
+
+    confidences = [
+        *(mean(logprob), least(logprob), mean(logprob) * counts, mean(entropy), -least(-entropy)),
+        *(mean(certainty), least(certainty), -mean(logprobs.mean(dim=-1)), counts.log()),
+    ]
+    return Features(
+        torch.einsum("npt,ntlh->nlph", weights, states),
+        torch.stack(confidences, dim=1).where(counts[:, None] > 0, 0),
+    )

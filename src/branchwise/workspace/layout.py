@@ -61,6 +61,11 @@ ALWAYS_THERE = (
 )
 
 
+def checkpoints(root: Path = Path()) -> list[Path]:
+    """The policy's earlier states, the earliest first."""
+    return sorted((root / CHECKPOINTS).glob("[0-9]*"), key=lambda folder: int(folder.name))
+
+
 def inputs_of(stage: str) -> Path:
     return INPUTS / f"{stage}.json"
 

@@ -52,6 +52,9 @@ class SearchRun(SolverSettings):
     """Whether to store every search tree."""
     choose: dict[Name, dict[str, Any]] = {}
     """Named changes to this entry. Each is run on validation, and the best is run on `split`."""
+    choose_within: PositiveInt | None = None
+    """The most tokens per validation problem that the chosen one may sample on average. If all
+    sample more, the cheapest is chosen."""
 
 
 def candidates(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -157,6 +160,10 @@ class Params(Settings):
 
     def home(self, round: str | None) -> Home:
         return Home(layout.ROUNDS / round) if round else Home()
+
+    def home_before(self, round: str) -> Home:
+        """Where the models are that this round starts from."""
+        return Home(Path(self.rounds[round].after))
 
     def chain(self, round: str | None) -> list[str]:
         """The rounds that lead to this one, and itself."""

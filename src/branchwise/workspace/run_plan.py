@@ -38,8 +38,8 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
         for run, rest in runs.items():
             plan[f"{owner}/{run}"] = Evaluation(reports / owner / "runs" / run, *rest)
 
-    for name, entry in params.rounds.items():
-        old, new, number = Home(Path(entry.after)), params.home(name), params.round_number(name)
+    for name in params.rounds:
+        old, new, number = params.home_before(name), params.home(name), params.round_number(name)
         first, before = params.chain(name)[0], params.recommended
         runs: dict[str, tuple[Any, ...]] = {}
         if old == START:

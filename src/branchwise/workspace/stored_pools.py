@@ -27,7 +27,7 @@ def stored_pool(
         rows = rows_of(folder / pools.SAMPLES)
         return Pool(rows, params.seed, sampling, folder / pools.STATES, seconds)
     # Several checkpoints take turns at the training problems, each with a seed of its own.
-    one_policy = not any((root / layout.CHECKPOINTS).glob("[0-9]*"))
+    one_policy = not layout.checkpoints(root)
     if params.pools and (split == "validation" or (split == "train" and one_policy)):
         rows = (row for row in rows_of(root / layout.ROLLOUTS) if row["split"] == split)
         return Pool(rows, params.seed, sampling, root / layout.STATES)

@@ -32,6 +32,7 @@ class Findings:
         # The run that the conclusions are about.
         self.main = params.recommended if params.recommended in plan else next(iter(plan))
         self.rows = functools.cache(lambda name: load_rows(self.folders[name]))
+        self._questions = functools.cache(lambda name: {row["question"] for row in self.rows(name)})
         self._compare_with_baselines()
 
     def _compare_with_baselines(self) -> None:
@@ -46,8 +47,7 @@ class Findings:
 
     def _alike(self, name: str, other: str) -> bool:
         """Whether two runs are on the same problems."""
-        ours, theirs = ({row["question"] for row in self.rows(one)} for one in (name, other))
-        return ours == theirs
+        return self._questions(name) == self._questions(other)
 
     def diagnostics(self, kind: str, names: Sequence[str]) -> dict[str, Row]:
         files = {name: self.root / layout.DIAGNOSTICS / f"{kind}-{name}.json" for name in names}
