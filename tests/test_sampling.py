@@ -1,9 +1,11 @@
+import math
+
 import numpy as np
 import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from branchwise.engine.sampling import sample_tokens, token_weights
+from branchwise.engine.sampling import exponential_noise, sample_tokens, token_weights
 from branchwise.search.keys import branch
 from branchwise.search.requests import Sampling
 
@@ -40,3 +42,14 @@ def test_frequencies_match_probabilities(sampling, varying):
     frequencies, expected = tokens.bincount(minlength=23) / draws, reference(logits, sampling)[0]
     torch.testing.assert_close(frequencies, expected, atol=0.008, rtol=0)
     assert not frequencies[expected == 0].any()
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_the_noise_is_splitmix64_on_every_device(device):
+    keys, positions = [0, 7, 2**63, 2**64 - 1], [0, 1, 5, 100_000]
+    given = (np.array(numbers, dtype=np.uint64) for numbers in (keys, positions))
+    found = exponential_noise(*given, 9, torch.device(device)).tolist()
+    for row, key, position in zip(found, keys, positions, strict=True):
+        bits = (branch(key, ((position + 1) << 32) + column - 1) for column in range(9))
+        # `branch` ends with a step that the noise leaves out, and which changes only lower bits.
+        assert row == pytest.approx([-math.log(one / 2**64) for one in bits], abs=1e-5)

@@ -1,6 +1,7 @@
 """From logits to tokens, with noise that depends only on each draw's own key and position."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ def sample_tokens(
     weights = token_weights(logits, sampling)
     side = math.isqrt(weights.shape[1] - 1) + 1
     buckets = pad(weights, (0, -weights.shape[1] % side)).view(len(weights), -1, side)
-    waits = torch.from_numpy(_exponential_noise(keys, positions, 2 * side)).to(logits.device)
+    waits = exponential_noise(keys, positions, 2 * side, logits.device)
     bucket = (buckets.sum(dim=-1)[rows] / waits[:, : buckets.shape[1]]).argmax(dim=-1)
     within = buckets[rows, bucket]
     return bucket * side + (within / waits[:, side:]).argmax(dim=-1)
@@ -65,13 +66,24 @@ def _least_in_nucleus(ordered: torch.Tensor, mass: torch.Tensor | float) -> torc
     return ordered.gather(1, size.clamp(max=ordered.shape[1] - 1))
 
 
-def _exponential_noise(keys: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:
-    """(rows, count), from SplitMix64 at counters that no node's key is derived from."""
-    counters = ((positions[:, None] + np.uint64(1)) << np.uint64(32)) + np.arange(
-        count, dtype=np.uint64
-    )
-    mixed = keys[:, None] + counters * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    uniform = ((mixed >> np.uint64(12)) + 0.5) * 2.0**-52
-    return (-np.log(uniform)).astype(np.float32)
+def exponential_noise(
+    keys: np.ndarray, positions: np.ndarray, count: int, device: torch.device
+) -> torch.Tensor:
+    """(rows, count), from SplitMix64 at counters that no node's key is derived from.
+
+    A GPU makes its own, in signed integers as torch has no others. Elsewhere numpy is faster.
+    """
+
+    def placed(numbers: np.ndarray) -> Any:
+        signed = numbers.view(np.int64)
+        return torch.from_numpy(signed).to(device) if device.type == "cuda" else signed
+
+    def shifted(bits: Any, places: int) -> Any:
+        return (bits >> places) & ((1 << (64 - places)) - 1)
+
+    counters = ((placed(positions)[:, None] + 1) << 32) + placed(np.arange(count))
+    mixed = placed(keys)[:, None] + counters * (0x9E3779B97F4A7C15 - 2**64)
+    mixed = (mixed ^ shifted(mixed, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
+    mixed = (mixed ^ shifted(mixed, 27)) * (0x94D049BB133111EB - 2**64)
+    uniform = (torch.as_tensor(shifted(mixed, 12)).double() + 0.5) * 2.0**-52
+    return (-uniform.log()).float().to(device)
