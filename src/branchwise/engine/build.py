@@ -89,19 +89,10 @@ def load_engine(
     if torch.cuda.is_initialized() or settings.backend == "vllm":
         free_memory()
     served, policy = policy, _local_model(policy, settings, [*verifiers, outcome]) or ""
-    device = pick_device(settings.device)
-    names = (settings.verifier_devices or settings.device).split(",")
-    verifier_devices = itertools.cycle([pick_device(name.strip()) for name in names])
     judges = [
         name for name in dict.fromkeys([*verifiers, outcome]) if name and not needs_no_model(name)
     ]
-    places = dict(zip(judges, verifier_devices, strict=False)) | {policy: device}
-    loadings = {
-        name: Loading(pick_dtype(settings.dtype, place), place, settings.trust_remote_code)
-        for name, place in places.items()
-    }
-    if settings.device_map:
-        loadings[policy] = loadings[policy]._replace(device_map=settings.device_map)
+    device, loadings = pick_device(settings.device), _loadings(policy, judges, settings)
 
     # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
     elsewhere = (
@@ -160,21 +151,42 @@ def load_engine(
         return TrainedScorer(Verifier.load(name, models[name]), runners[name])
 
     scorers = {name: scorer(name) for name in dict.fromkeys([*verifiers, outcome]) if name}
+    engine = _assembled(actor, scorers, verifiers, outcome)
+    if settings.keep_draws:
+        runner, weights = runners[policy], model_version(policy)
+        precision = "int8" if runner.int8 else str(runner.model.dtype)
+        engine.kept = Kept(Path(settings.keep_draws), weights, precision, format.model_dump())
+    return engine
+
+
+def _loadings(policy: str, judges: Sequence[str], settings: EngineSettings) -> dict[str, Loading]:
+    """By model, its device and its precision."""
+    names = (settings.verifier_devices or settings.device).split(",")
+    devices = itertools.cycle([pick_device(name.strip()) for name in names])
+    places = dict(zip(judges, devices, strict=False)) | {policy: pick_device(settings.device)}
+    loadings = {
+        name: Loading(pick_dtype(settings.dtype, place), place, settings.trust_remote_code)
+        for name, place in places.items()
+    }
+    if settings.device_map:
+        loadings[policy] = loadings[policy]._replace(device_map=settings.device_map)
+    return loadings
+
+
+def _assembled(
+    actor: Policy, scorers: dict[str, Scorer], verifiers: Sequence[str], outcome: str | None
+) -> Engine:
     members = [scorers[name] for name in verifiers]
     engine = Engine(
         actor,
         Ensemble(members) if len(members) > 1 else next(iter(members), None),
         scorers[outcome] if outcome else None,
     )
+    if len({scorer.score_range for scorer in engine.scorers}) > 1:
+        raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
     engine.readers = [
         one.reader for one in scorers.values() if isinstance(one, ProbeScorer | LocalSureness)
     ]
-    if settings.keep_draws:
-        runner, weights = runners[policy], model_version(policy)
-        precision = "int8" if runner.int8 else str(runner.model.dtype)
-        engine.kept = Kept(Path(settings.keep_draws), weights, precision, format.model_dump())
-    if len({scorer.score_range for scorer in engine.scorers}) > 1:
-        raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
     return engine
 
 
