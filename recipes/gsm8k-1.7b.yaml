@@ -1,4 +1,4 @@
-# GSM8K with SmolLM2-1.7B as it is, on a CPU: votes, early stopping and a beam, with a probe.
+# GSM8K with SmolLM2-1.7B as it is, on a CPU: votes of four and early stopping, with a probe.
 # Runs that differ on a fifth of the 300 test problems can be told apart from about 5 points.
 extends: custom
 
@@ -10,7 +10,7 @@ data:
     test: data/raw/gsm8k/test.jsonl
   columns: {}
   validation_size: 500
-  limit: {train: 150, validation: 50, test: 300}
+  limit: {train: 120, validation: 36, test: 300}
 
 base: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct}
 
@@ -18,12 +18,12 @@ sft: {epochs: 0}
 
 rollouts:
   samples: 4
-  validation_samples: 8
+  validation_samples: 6
   layers: auto
   sampling: &sampling {temperature: 0.7, max_tokens: 256, dtype: int8, batch: 20, cache_mb: 6000}
 
 pools:
-  test: {samples: 8}
+  test: {samples: 4}
 
 verifiers:
   probe: {backbone: policy}
@@ -32,14 +32,14 @@ search: {<<: *sampling, step_tokens: 96, keep_draws: .progress/draws}
 
 searches:
   greedy: {method: greedy, batch: 100}
-  majority: {method: sample, n: 8}
-  weighted: {method: sample, n: 8, verifier: probe, versus: majority}
-  beam: {method: beam, beam: 2, root_width: 4, width: 3, verifier: probe, versus: majority}
-  best:  # each takes about half the tokens of the majority
+  majority: &vote {method: sample, n: 4}
+  weighted: {<<: *vote, verifier: probe, versus: majority}
+  majority-early: &early {<<: *vote, early_stop: beta, stop_confidence: 0.85, wave: 1, versus: majority}
+  best:
+    <<: *early
     verifier: probe
-    versus: majority
     choose:
-      early: {method: sample, n: 8, early_stop: beta, stop_confidence: 0.7, wave: 1}
-      four: {method: sample, n: 4}
+      early-60: {stop_confidence: 0.6}
+      early-70: {stop_confidence: 0.7}
 
 recommended: best

@@ -79,6 +79,16 @@ def test_shards_find_the_devices_that_no_variable_names(tmp_path, monkeypatch):
     assert sorted(run("python", "-c", script).stdout) == ["0", "1"]
 
 
+def test_shards_on_one_gpu_know_that_they_share_its_memory():
+    script = (
+        "import os; from branchwise.runtime.shards import processes_on_a_device, split; "
+        "os.sched_getaffinity = lambda _: range(3); "
+        "split(3); os.write(1, b'%d' % processes_on_a_device())"
+    )
+    # The stage itself comes last, and is alone.
+    assert run("python", "-c", script, CUDA_VISIBLE_DEVICES="0").stdout == "3331"
+
+
 UVM = {"beam": 32, "width": 8, "root_width": 256, "merge": "none", "select": "thompson"}
 ON_MATH = UVM | {"temperature": 1, "top_p": 0.98, "depth": 20}
 SHIFTED = ON_MATH | {"depth": 50, "max_tokens": 4096}
@@ -105,6 +115,12 @@ QWEN = Qwen2Config(
     **{"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 28},
     **{"num_attention_heads": 12, "num_key_value_heads": 2, "tie_word_embeddings": True},
 )
+SMOL = {"vocab_size": 49152, "tie_word_embeddings": True}
+SMOL_360M = LlamaConfig(
+    **{"hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 32},
+    **{"num_attention_heads": 15, "num_key_value_heads": 5, **SMOL},
+)
+SMOL_1_7B = LlamaConfig(hidden_size=2048, intermediate_size=8192, num_hidden_layers=24, **SMOL)
 ON_QWEN = ["gsm8k", "gsm-plus", "fetch-gsm8k", "prontoqa", "math", "math-rtn", "aime25"]
 
 
@@ -114,6 +130,8 @@ ON_QWEN = ["gsm8k", "gsm-plus", "fetch-gsm8k", "prontoqa", "math", "math-rtn", "
         *((recipe, QWEN, 1) for recipe in [*ON_QWEN, "minerva-math"]),
         ("gsm8k-iteration", LlamaConfig(), 4),
         ("alignment", GPT2Config(), 1),
+        ("gsm8k-1.7b-gpu", SMOL_1_7B, 1),
+        ("mawps-rounds-gpu", SMOL_360M, 1),  # whose only training is in its rounds
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
