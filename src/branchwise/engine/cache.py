@@ -27,7 +27,6 @@ from branchwise.verifiers.features import Forecast, Trace
 
 # Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
 FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
-GPU_FIRST_POOLS = 16  # there, a pool that grows has its graphs recorded again
 HEADROOM = 1.5  # of a grown pool over its live entries
 KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cost of sweeping
 # Positions. A GPU is waited for once a batch, and a CPU is fastest with one path in its own cache.
@@ -56,8 +55,7 @@ class CachedRunner(Runner):
         self._kept: list[torch.Tensor] = []  # once tapped: the layers' states, and a Forecast
         self.trie = TokenTrie()
         self.adopt(model)
-        first = min(FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS)
-        self._grow(min(self._budget, first * (GPU_FIRST_POOLS if self._hidden.is_cuda else 1)))
+        self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS))
 
     def adopt(self, model: Any) -> None:
         attention.use_trie_attention(model)

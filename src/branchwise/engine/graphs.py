@@ -5,17 +5,15 @@ from typing import Any
 
 import torch
 
-MOST_ROWS = 2048  # in larger batches, the launches are a small part of the time
-LEAST_STRIDE = 32
+MOST_ROWS = 512  # in larger batches, the launches are a small part of the time
+ROWS_A_SIZE = 32
 
 Step = Callable[[torch.Tensor], list[torch.Tensor]]  # from a row of integers for each token
 Replay = Callable[[], list[torch.Tensor]]
 
 
 def padded_size(rows: int) -> int:
-    """Small batches double, and large ones take four strides to do so."""
-    power = 1 << (rows - 1).bit_length()
-    return min(power, rows + -rows % max(LEAST_STRIDE, power // 8))
+    return 1 << (rows - 1).bit_length() if rows < ROWS_A_SIZE else rows + -rows % ROWS_A_SIZE
 
 
 class Graphs:

@@ -17,7 +17,7 @@ from branchwise.models.loading import text_config
 from branchwise.tasks.format import Codec
 
 MAX_ROWS = 2048
-MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}  # rows × vocabulary in one step
+MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}  # rows × vocabulary in one step
 
 
 class LocalPolicy(Policy):
