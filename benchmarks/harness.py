@@ -17,8 +17,9 @@ import torch
 from lm_eval.models.huggingface import HFLM
 from ruamel.yaml import YAML
 
-from branchwise.files import Row, read_jsonl, write_json
+from branchwise.files import Row, write_json
 from branchwise.models.loading import pick_device, pick_dtype
+from branchwise.reports.metrics import load_rows
 from branchwise.reports.statistics import paired_interval
 from branchwise.reports.tables import markdown
 from branchwise.stages.runtime import policy_codec
@@ -69,17 +70,18 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=500)
     parser.add_argument("--batch", type=int, default=100)
     given, params, device = parser.parse_args(), Params.load(), pick_device("auto")
+    ours = {row["question"]: row for row in load_rows(layout.RUNS / "greedy")}
+    problems = min(given.problems, len(ours))
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length
     dtype = pick_dtype(params.run("greedy").dtype, device)
     model = HFLM(str(layout.POLICY), device=str(device), dtype=dtype, batch_size=given.batch)
     prompt = policy_codec().prompt_text
     posed = {"num_fewshot": 0, "doc_to_text": lambda doc: prompt(doc["question"].strip())}
     theirs = {
-        "ours": answers(model, harness_task(params) | posed, given.problems, as_chat=False),
-        "its own": answers(model, harness_task(params), given.problems, as_chat=True),
+        "ours": answers(model, harness_task(params) | posed, problems, as_chat=False),
+        "its own": answers(model, harness_task(params), problems, as_chat=True),
     }
     write_json(OUTPUT, theirs)
-    ours = {row["question"]: row for row in read_jsonl(layout.RUNS / "greedy/results.jsonl")}
     print(table(ours, theirs))
 
 
