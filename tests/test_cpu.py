@@ -88,6 +88,30 @@ def test_turning_keeps_precision_beside_an_outlier_with_or_without_a_compiler(mo
     assert error < 0.8 * int8_error()
 
 
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+@pytest.mark.parametrize(
+    ("rows", "width", "outputs"), [(1, 4, 16), (3, 320, 48), (8, 8192, 32), (131, 36, 400)]
+)
+def test_both_products_give_the_exact_sums_even_of_the_largest_bytes(rows, width, outputs):
+    torch.manual_seed(0)
+    inputs = torch.randint(256, (rows, width), dtype=torch.uint8)
+    weights = torch.randint(-63, 64, (outputs, width), dtype=torch.int8)
+    inputs[-1], weights[0], weights[-1] = 255, 63, -63
+    bias = torch.randint(-999, 999, (outputs,)).float()
+    expected = (inputs.long() @ weights.long().T).float() + bias
+    for product in (int8.PanelProduct(weights, bias), int8.OneDnnProduct(weights, bias)):
+        assert torch.equal(product(inputs), expected)
+        assert torch.equal(product.weights(), weights)
+
+
+@pytest.mark.parametrize(("outputs", "width"), [(50, 64), (48, 66)])
+def test_int8_takes_shapes_that_do_not_fill_panels(outputs, width):
+    torch.manual_seed(0)
+    weight, inputs = torch.randn(outputs, width), torch.randn(5, width)
+    found, expected = int8.Int8Matrix(weight, None)(inputs), inputs @ weight.T
+    assert (found - expected).norm() / expected.norm() < 0.03
+
+
 @pytest.mark.slow
 def test_int8_does_not_overflow_on_a_processor_without_vnni():
     code = "import test_cpu as t; t.int8.has_vnni = lambda: {}; print(t.int8_error())"

@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers, through oneDNN.
+"""Linear layers in 8-bit integers.
 
 Each row of weights and each token has a scale of its own. A few activations are hundreds of times
 as large as the rest, and would leave those no precision. So both sides are first turned by the same
@@ -17,6 +17,7 @@ from branchwise.engine.cpu.native import call, library
 TURNED_TOGETHER = 64  # channels
 OFFSET = 128  # oneDNN is fastest on activations without a sign
 ROWS_AT_ONCE = 4096  # of the weights, so that a vocabulary's need little memory on the way
+PANEL = 16  # outputs, as in kernels.c
 
 
 def has_vnni() -> bool:
@@ -49,6 +50,47 @@ def quantised(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, tor
     return (rows / scales[:, None]).round_().add_(OFFSET).to(torch.uint8), scales
 
 
+class OneDnnProduct:
+    """The exact sums of unsigned bytes times `weights`, plus `bias`."""
+
+    def __init__(self, weights: torch.Tensor, bias: torch.Tensor) -> None:
+        self._packed = torch.ops.onednn.qlinear_prepack(weights, [USUAL_ROWS, weights.shape[1]])
+        scale, zero = bias.new_ones(1), bias.new_zeros(1, dtype=torch.int64)
+        self._arguments = (1.0, 0, self._packed, scale, zero, bias, 1.0, 0)
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
+            x, *self._arguments, torch.float32, "none", [], ""
+        )
+        return output
+
+    def weights(self) -> torch.Tensor:
+        weights: torch.Tensor = self._packed.to_dense().T
+        return weights
+
+
+class PanelProduct:
+    """The same sums. With only AVX2, oneDNN is half as fast on the few rows of a decoding step."""
+
+    @staticmethod
+    def suits(outputs: int, width: int) -> bool:
+        is_older = not has_vnni() and not torch.cpu.get_capabilities().get("avx512_f")
+        fits = outputs % PANEL == 0 and width % 4 == 0
+        return is_older and fits and hasattr(library(), "multiply")
+
+    def __init__(self, weights: torch.Tensor, bias: torch.Tensor) -> None:
+        panels = weights.reshape(len(weights) // PANEL, PANEL, -1, 4)
+        self._panels, self._bias = panels.transpose(1, 2).contiguous(), bias
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        output = self._bias.new_empty(len(x), len(self._bias))
+        call("multiply", x, self._panels, self._bias, output, *x.shape, len(self._bias))
+        return output
+
+    def weights(self) -> torch.Tensor:
+        return self._panels.transpose(1, 2).reshape(len(self._bias), -1)
+
+
 class Int8Matrix(Matrix):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         # Without VNNI two products are summed in 16 bits, which whole bytes would overflow.
@@ -56,18 +98,13 @@ class Int8Matrix(Matrix):
         unsigned, self._scales = map(torch.cat, zip(*parts, strict=True))
         integers = unsigned.sub_(OFFSET).view(torch.int8)
         self.bias = None if bias is None else bias.float()
-        packed = torch.ops.onednn.qlinear_prepack(integers, [USUAL_ROWS, weight.shape[1]])
-        # oneDNN gives the exact integer sums, less what the offset has added to them.
         sums = torch.cat([rows.sum(dim=1) for rows in integers.split(ROWS_AT_ONCE)])
-        scale, zero = self._scales.new_ones(1), sums.new_zeros(1)
-        self._packed = packed
-        self._arguments = (1.0, 0, packed, scale, zero, -OFFSET * sums.float(), 1.0, 0)
+        product = PanelProduct if PanelProduct.suits(*weight.shape) else OneDnnProduct
+        self._product = product(integers, -OFFSET * sums.float())  # less what the offset adds
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         integers, scales = quantised(x.reshape(-1, x.shape[-1]))
-        output: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            integers, *self._arguments, torch.float32, "none", [], ""
-        )
+        output = self._product(integers)
         if library():
             call("rescale", output, scales, self._scales, self.bias, *output.shape)
         else:
@@ -76,4 +113,4 @@ class Int8Matrix(Matrix):
         return output.view(*x.shape[:-1], -1)
 
     def dense(self) -> torch.Tensor:
-        return turned(self._packed.to_dense().T * self._scales[:, None])
+        return turned(self._product.weights() * self._scales[:, None])

@@ -1,4 +1,5 @@
-/* What lies between the matrix products of a transformer, each in one pass over its data.
+/* What lies between the matrix products of a transformer, each in one pass over its data, and
+ * the products themselves where oneDNN is slow.
  *
  * A token's results never depend on which other tokens are computed with it.
  */
@@ -105,6 +106,48 @@ void quantise(const float *x, uint8_t *out, float *scales, int64_t rows, int64_t
         scales[row] = largest / 127 / sqrtf(parts);
     }
 }
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+
+#define PANEL 16         /* outputs, which fill two vectors */
+#define TILE 4           /* rows, so that their sums stay in registers */
+#define CACHED_ROWS 128  /* that stay in the cache while all the weights pass */
+
+/* Unsigned bytes times 7-bit weights, which are (outputs / PANEL, width / 4, PANEL, 4). */
+void multiply(const uint8_t *x, const int8_t *weights, const float *bias, float *out, int64_t rows,
+              int64_t width, int64_t outputs) {
+    for (int64_t start = 0; start < rows; start += CACHED_ROWS) {
+        int64_t end = start + CACHED_ROWS < rows ? start + CACHED_ROWS : rows;
+        int64_t tiles = (end - start + TILE - 1) / TILE, pace = (4 * PANEL + tiles - 1) / tiles;
+#pragma omp parallel for schedule(guided, 8)
+        for (int64_t column = 0; column < outputs; column += PANEL) {
+            const __m256i *panel = (const __m256i *)(weights + column * width);
+            const int8_t *ahead = weights + (column + PANEL) * width;
+            for (int64_t first = start; first < end; first += TILE) {
+                const uint8_t *tile[TILE]; /* the last row fills what is left of it */
+                for (int row = 0; row < TILE; row++)
+                    tile[row] = x + (first + row < end ? first + row : end - 1) * width;
+                __v8si sums[TILE][2] = {0};
+                for (int64_t i = 0; i < width; i += 4, ahead += pace) {
+                    __builtin_prefetch(ahead, 0, 2); /* the next panel arrives as this one ends */
+                    for (int row = 0; row < TILE; row++) {
+                        __m256i four = _mm256_broadcastd_epi32(_mm_loadu_si32(tile[row] + i));
+                        for (int half = 0; half < 2; half++) {
+                            __m256i pairs = _mm256_maddubs_epi16(four, panel[i / 2 + half]);
+                            sums[row][half] += (__v8si)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+                        }
+                    }
+                }
+                for (int row = 0; row < TILE && first + row < end; row++)
+                    for (int i = 0; i < PANEL; i++)
+                        out[(first + row) * outputs + column + i] =
+                            sums[row][i / 8][i % 8] + bias[column + i];
+            }
+        }
+    }
+}
+#endif
 
 /* In place. `bias` may be null. */
 void rescale(float *x, const float *row_scales, const float *column_scales, const float *bias,

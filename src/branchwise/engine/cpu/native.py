@@ -23,6 +23,7 @@ SIGNATURES = {
     "swiglu": "ppii",
     "rotate": "pppiiii",
     "quantise": "pppiii",
+    "multiply": "ppppiii",  # only with AVX2
     "rescale": "ppppii",
     "attend": "ppppppiiiiiiiiff",
 }
@@ -49,7 +50,8 @@ def library() -> ctypes.CDLL | None:
         notice(f"with a C compiler that has OpenMP, models would run faster on this CPU ({said})")
         return None
     for name, signature in SIGNATURES.items():
-        getattr(loaded, name).argtypes = [ARGUMENTS[letter] for letter in signature]
+        if hasattr(loaded, name):
+            getattr(loaded, name).argtypes = [ARGUMENTS[letter] for letter in signature]
     return loaded
 
 
