@@ -1,6 +1,6 @@
-# `gsm8k-1.7b` with votes of 32, a better-trained probe, and step searches.
+# `gsm8k-1.7b` with votes of 32, a better-trained probe, and wider step searches.
 # Runs that differ on a fifth of the 660 test problems can be told apart from about 3.5 points.
-# It needs 4 GB on a GPU, and room for its batches.
+# It needs 4 GB on a GPU for its weights, and about 70 GB with the caches of its four processes.
 extends: gsm8k-1.7b
 
 data.limit: {train: 1000, validation: 150, test: 660}

@@ -1,5 +1,5 @@
 # `mawps-rounds` with much more search, all weights trained, and a new probe in each round.
-# It needs 6 GB on a GPU, and room for its batches.
+# It needs 6 GB on a GPU to train, and up to 8 GB of cache for each of its three processes.
 extends: mawps-rounds
 
 rollouts:
