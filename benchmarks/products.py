@@ -3,7 +3,7 @@
 python benchmarks/products.py
 """
 
-import time
+import timeit
 
 import torch
 
@@ -18,12 +18,13 @@ REPEATS = 3
 
 def rate(layers: list[OneDnnProduct | PanelProduct], rows: int, outputs: int, width: int) -> float:
     """Billions of operations a second, in the fastest pass through the layers."""
-    inputs, times = torch.randint(256, (rows, width), dtype=torch.uint8), []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
+    inputs = torch.randint(256, (rows, width), dtype=torch.uint8)
+
+    def one_pass() -> None:
         for layer in layers:
             layer(inputs)
-        times.append(time.perf_counter() - start)
+
+    times = timeit.repeat(one_pass, number=1, repeat=REPEATS)
     return 2 * len(layers) * rows * outputs * width / min(times) / 1e9
 
 
