@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -157,12 +158,9 @@ def matmul_rate(dtype: str) -> float:
     from branchwise.engine.cpu.int8 import Int8Matrix
     from branchwise.engine.cpu.linear import PackedMatrix
 
-    square, times = torch.randn(2048, 2048), []
+    square = torch.randn(2048, 2048)
     multiply = (Int8Matrix if dtype == "int8" else PackedMatrix)(square, None)
-    for _ in range(20):
-        start = time.perf_counter()
-        multiply(square)
-        times.append(time.perf_counter() - start)
+    times = timeit.repeat(lambda: multiply(square), number=1, repeat=20)
     return 2 * 2048**3 / min(times)
 
 
