@@ -1,4 +1,4 @@
-# GSM8K with SmolLM2-1.7B as it is, on a CPU: votes of four and early stopping, with a probe.
+# GSM8K with SmolLM2-1.7B as it is, on a CPU: votes of four, early stopping and a step search.
 # Runs that differ on a fifth of the 300 test problems can be told apart from about 5 points.
 extends: custom
 
@@ -41,5 +41,11 @@ searches:
     choose:
       early-60: {stop_confidence: 0.6}
       early-70: {stop_confidence: 0.7}
+  steps:  # four steps at each depth, so about as many tokens as the votes
+    verifier: probe
+    versus: weighted
+    choose:
+      beam: {method: beam, beam: 2, root_width: 4, width: 2}
+      rebase: {method: rebase, n: 4}
 
 recommended: best
