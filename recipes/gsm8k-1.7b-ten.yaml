@@ -1,4 +1,4 @@
-# `gsm8k-1.7b` with votes of ten, and with step searches that spend as much as a vote of five.
+# `gsm8k-1.7b` with votes of ten, and without its step search.
 # Runs that differ on a fifth of the 300 test problems can be told apart from about 5 points.
 extends: gsm8k-1.7b
 
@@ -8,6 +8,7 @@ searches:
   majority: {method: sample, n: 10, batch: 12}
   majority-early: {method: sample, n: 10, early_stop: beta, stop_confidence: 0.85, wave: 1,
                    versus: majority}
+  weighted-early: {<<: *vote, early_stop: beta, stop_confidence: 0.8, wave: 1}  # as in `mawps`
   five: {<<: *vote, n: 5, versus: greedy}
   best:
     <<: *vote
@@ -17,10 +18,3 @@ searches:
       early-70: {<<: *early, stop_confidence: 0.7}
       early-60: {<<: *early, stop_confidence: 0.6}
       five: {n: 5}
-  steps:  # with about as many tokens as five samples
-    verifier: probe
-    versus: five
-    batch: 16
-    choose:
-      beam: {method: beam, beam: 2, root_width: 4, width: 3}
-      rebase: {method: rebase, n: 5}
