@@ -103,8 +103,9 @@ search: {temperature: 0.6, budget: 1500}
 searches:
   greedy: {method: greedy}
   best-of-n: {method: sample, temperature: 0.45, verifier: value, aggregate: best}
-  beam: &beam {method: beam, beam: 8, root_width: 40, width: 4, verifier: value, aggregate: best}
-  thompson: {<<: *beam, select: thompson}
+  beam: {method: beam, beam: 8, root_width: 40, width: 4, verifier: value, aggregate: best}
+  thompson: {method: beam, beam: 8, root_width: 40, width: 4, verifier: value, aggregate: best,
+             select: thompson}
   best-first: {method: best-first, n: 8, root_width: 60, width: 12, verifier: value,
                aggregate: best, merge: embedding, embedder: steps}
 

@@ -8,6 +8,7 @@ data:
   files:
     train: data/raw/alignment/instruction-data-with-preference.json
   columns: {}
+  group: question  # the capitalised word that opens an instruction is no name
   validation_size: 20
   test_size: 100
   limit: {train: 480}

@@ -7,7 +7,6 @@ task:
   prompt: "{question}\nReply with the whole function, in a block that starts with ```python.\n"
   final: "(?m)^```\\s*\\Z"  # what a model says after its code would only cost tokens
 
-data.group: question
 rollouts.sampling.max_tokens: 512  # models repeat the docstring
 search.max_tokens: 512
 

@@ -3,6 +3,8 @@
 # It needs 4 GB on a GPU for its weights, and about 70 GB with the caches of its four processes.
 extends: gsm8k-1.7b
 
+data.group: null
+data.clean: true  # test problem 633 has a variant in training
 data.limit: {train: 1000, validation: 150, test: 660}
 
 rollouts:

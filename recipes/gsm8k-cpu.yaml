@@ -8,6 +8,7 @@ data:
     train: data/raw/gsm8k/train.jsonl
     test: data/raw/gsm8k/test.jsonl
   columns: {}
+  group: question  # as for the published figures; no test problem used has a variant in training
   validation_size: 500
   limit: {train: 32, validation: 4, test: 8}
 

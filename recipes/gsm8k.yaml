@@ -11,6 +11,7 @@ data:
     test: data/raw/gsm8k/test.jsonl
   columns: {}
   validation_size: 500
+  clean: true  # a training problem is a test problem with other names and numbers
 
 base: {model: Qwen/Qwen2.5-1.5B}
 
@@ -36,7 +37,7 @@ searches:
   majority: {method: sample, n: 10}
   best-of-n: {method: sample, n: 10, aggregate: best, verifier: value}
   beam: {method: beam, beam: 5, width: 5, verifier: value}
-  mcts-alpha: {method: mcts-alpha, width: 6, verifier: value}
+  mcts-alpha: {method: mcts-alpha, width: 6, reward_span: 2, verifier: value}
   wide-beam: &uvm {method: beam, beam: 32, root_width: 256, width: 8, merge: none, depth: 10,
                    temperature: 0.7, top_k: 50, batch: 16, verifier: value}
   thompson: {<<: *uvm, select: thompson, versus: wide-beam}

@@ -11,7 +11,6 @@ data:
   files:
     train: data/raw/problems.csv  # validation and test are held out of it, unless you name them
   columns: {}  # for unusual names: {question: Aufgabe, answer: Lösung}
-  group: pattern  # questions that differ only in names and numbers stay in one split
   validation_size: 0.15
   test_size: 0.2
 

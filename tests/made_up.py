@@ -2,11 +2,12 @@
 
 import random
 from dataclasses import asdict
+from statistics import fmean
 
 from branchwise.files import write_json
 from branchwise.journal import Journal
 from branchwise.reports.diagnostics import diagnose
-from branchwise.reports.runs import save_curves, save_run
+from branchwise.reports.runs import save_curves, save_run, voting_curves
 from branchwise.search.settings import SearchSettings
 from branchwise.solver.results import Tokens
 from branchwise.workspace import layout
@@ -27,7 +28,7 @@ def workspace(folder, **changes):
     return change_params(folder, {"searches": SEARCHES, "recommended": "weighted"} | changes)
 
 
-def store(root, params, name, problems, status="ok"):
+def store(root, params, name, problems, status="ok", **validation):
     """Each problem is a list of (answer, score), and the right answer is "1"."""
     evaluation = evaluations(params)[name]
     settings, journal = evaluation.settings, Journal(root / "journals" / name, "")
@@ -51,6 +52,14 @@ def store(root, params, name, problems, status="ok"):
     verifiers = [f"models/verifiers/{settings['verifier']}"] if "verifier" in settings else []
     about = {"method": settings["method"], "settings": {"verifier": verifiers}, "seeds": [0]}
     about["split"] = settings.get("split", "test")
+    if about["split"] == "test":  # validation agrees with it
+        votes = voting_curves({0: journal}, str.__eq__, SearchSettings(), (0, 1))["points"]
+        about["validation"] = {"score": fmean(entry["row"]["correct"] for entry in journal)}
+        about["validation"]["votes"] = {
+            rule: [p["accuracy"] for p in votes if p["rule"] == rule]
+            for rule in ("majority", "weighted")
+        }
+        about["validation"] |= validation
     save_run(root / evaluation.folder, about, {0: journal}, str.__eq__, False)
     if settings["method"] == "sample":
         save_curves(root / evaluation.folder, {0: journal}, str.__eq__, SearchSettings(), (0, 1))

@@ -6,11 +6,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serving(answer):
-    """Yields the URL. `answer(path, body)` returns a status, the bytes to send, and any headers."""
+def serving(answer, heard=None):
+    """Yields the URL. `answer(path, body)` returns a status, the bytes to send, and any headers.
+
+    The list `heard` gets the headers of each request.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if heard is not None:
+                heard.append(str(self.headers))
             status, body, *headers = answer(
                 self.path, self.rfile.read(int(self.headers["content-length"] or 0))
             )

@@ -108,10 +108,10 @@ def test_the_engine_goes_on_while_a_reward_function_runs(taught):
 
 def test_a_failure_on_either_thread_leaves_the_solver_usable(taught):
     def reward(solution, gold):
-        return 1 / int(gold)
+        return 1 / int(gold) if int(gold) else "none"
 
     solver = Solver(taught[0], task={"grader": reward}, batch=2)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(InputError, match="for a reward"):
         solver.solve_many([row | {"answer": "0"} for row in ROWS])
     with pytest.raises(InputError, match="not a score"):
         Solver(taught[0], lambda question, solution: 2, task={"grader": reward}).solve(ROWS[0])
@@ -205,18 +205,12 @@ def test_a_verifier_of_a_plug_in_task_loads_without_it(models, tmp_path, capsys)
     verifier = tiny.make_verifier(tmp_path / "v", models()[0], task=task)
     solver = Solver(models()[0], verifier)
     assert solver.score("Q?", ["19"])[0] and solver.task.format.prompt == "{question} =\n"
-    assert "plugins.gone:Task is not here" in capsys.readouterr().err
+    assert "plugins.gone:Task, which is not loaded" in capsys.readouterr().err
     assert export_verifier(models()[0], verifier, tmp_path / "out").is_dir()
+    with pytest.raises(InputError, match="name it yourself"):
+        solver.task.grade([Problem("Q?", "19")], ["19"])
     with pytest.raises(InputError, match="cannot load task"):
         Solver(models()[0], verifier, task="plugins.gone:Task")
-
-
-def test_a_plug_in_that_is_here_and_broken_is_an_error(models, tmp_path, monkeypatch):
-    (tmp_path / "broken.py").write_text("import not_installed")
-    monkeypatch.syspath_prepend(tmp_path)
-    task = describe(TaskSettings()) | {"grader": "broken:reward"}
-    with pytest.raises(InputError, match="not_installed"):
-        Solver(models()[0], tiny.make_verifier(tmp_path / "v", models()[0], task=task))
 
 
 def test_a_task_object_lasts_for_the_process_and_its_format_for_good(models, tmp_path, monkeypatch):

@@ -233,10 +233,33 @@ def test_a_server_with_text_alone_serves_what_it_can_and_the_rest_is_refused_by_
                 remote(models, url, **settings).load()
 
 
-@pytest.mark.parametrize("finish", ["length", "abort"])
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
 def test_a_completion_that_the_server_cut_is_unfinished(models, finish):
     with bare_server(finish=finish) as url:
         assert remote(models, url).solve("q").status == "unfinished"
+
+
+def test_a_completion_that_the_server_gave_up_is_its_failure(models):
+    with bare_server(finish="abort") as url, pytest.raises(OSError, match="finish_reason: abort"):
+        remote(models, url, retries=1).solve("q")
+
+
+@pytest.mark.parametrize("sends_every_token", [True, False], ids=["vllm", "llama.cpp"])
+def test_a_character_of_several_tokens_stays_whole(models, sends_every_token):
+    text, own = "12 ÷ 4 ≈ 3", load_tokenizer(models()[0])
+    tokens, events, sent = own.encode(text, add_special_tokens=False), [], ""
+    assert len(own.encode("≈", add_special_tokens=False)) > 1
+    for end, token in enumerate(tokens, 1):
+        new = "" if (so_far := own.decode(tokens[:end])).endswith("\ufffd") else so_far[len(sent) :]
+        sent += new
+        if new or sends_every_token:
+            events.append({"text": new, "token_ids": [token], "logprobs": {"token_logprobs": [-1]}})
+    events.append({"text": "", "finish_reason": "stop"})
+    stream = "".join(f"data: {json.dumps({'choices': [one]})}\n\n" for one in events).encode()
+    with bare_server(lambda body: body["max_tokens"] > 1 and (200, stream)) as url:
+        result = Solver(models()[0], backend="remote", urls=url).solve("q")
+    assert result.solution == text
+    assert result.tokens.sampled == len(tokens) + 1
 
 
 def test_another_error_in_a_stream_is_not_taken_for_a_cut(models):
@@ -318,7 +341,7 @@ def test_silence_times_out_and_the_key_is_in_no_message_or_setting(models, monke
     with bare_server(lambda _: time.sleep(1)) as url, pytest.raises(OSError, match="timed out"):
         remote(models, url, timeout=0.3, retries=0).load()
     with bare_server(lambda _: (401, b'{"error": "not sesame"}')) as url:
-        solver = remote(models, url)
+        solver = remote(models, url, api_key_variable="OPENAI_API_KEY")
         with pytest.raises(OSError, match=r"status 401 \(not \[key\]\)") as refusal:
             solver.load()
     assert "sesame" not in f"{refusal.value} {solver.settings}" and not refusal.value.__cause__

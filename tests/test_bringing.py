@@ -18,7 +18,7 @@ def trl(completions, target, **kwargs):
     return [float(str(t) in c) for c, t in zip(completions, target)]
 
 def trl_chat(prompts, completions, **kwargs):
-    return [2.0 * (c[0]["content"] == p[-1]["content"]) for p, c in zip(prompts, completions)]
+    return [1.0 * (c[0]["content"] == p[-1]["content"]) for p, c in zip(prompts, completions)]
 
 async def skipping(completions):
     return [None] * len(completions)
@@ -58,7 +58,9 @@ def test_trl_functions_get_their_columns_and_chats(grade):
     ]
     chat = {"prompt": [{"role": "user", "content": "echo"}]}
     assert grade("trl_chat", chat, ["echo", "no"]) == [(True, None), (False, None)]
-    assert grade("skipping", {"prompt": "Q?"}, ["7"]) == [(None, None)]
+    assert "ungraded, because the grader gave no reward" in grade(
+        "skipping", {"prompt": "Q?"}, ["7"], 2
+    )
 
 
 def test_a_verl_function_may_give_part_marks(grade):
@@ -68,7 +70,7 @@ def test_a_verl_function_may_give_part_marks(grade):
 
 
 def test_a_function_that_cannot_be_called_is_named(grade):
-    assert "'missing', and no column has it" in grade("wanting", {"prompt": "Q?"}, ["7"], 2)
+    assert "takes `missing`" in grade("wanting", {"prompt": "Q?"}, ["7"], 2)
     assert "TRL's parameter `completions`" in grade("neither", {"prompt": "Q?"}, ["7"], 2)
 
 

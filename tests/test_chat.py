@@ -78,16 +78,12 @@ def test_reasoning_becomes_thinking_and_a_cut_reply_is_unfinished():
         assert Solver("m:1b", **settings).solve("q").status == "unfinished"
 
 
-def test_the_default_key_is_announced_once_and_a_named_one_is_not(monkeypatch, capsys):
-    from branchwise.progress import notice_once
-
-    notice_once.cache_clear()
-    monkeypatch.setenv("OPENAI_API_KEY", "sesame")
-    with endpoint("someone") as (settings, _):
-        Solver("m", api_key_variable="OPENAI_API_KEY", **settings).load()
-        assert not capsys.readouterr().err
-        Solver("m", **settings).load(), Solver("m", **settings).load()
-    assert capsys.readouterr().err.count("OPENAI_API_KEY is sent to 127.0.0.1") == 1
+@pytest.mark.parametrize("finish", ["abort", "error"])
+def test_a_reply_that_the_server_gave_up_is_asked_for_again_and_never_graded(finish):
+    with endpoint("someone", finish=finish) as (settings, bodies):
+        with pytest.raises(OSError, match=f"finish_reason: {finish}"):
+            Solver("m", retries=1, **settings).solve("q")
+        assert len(bodies) == 2
 
 
 @pytest.mark.parametrize("count", [None, 1, 3, 99])

@@ -58,7 +58,8 @@ def test_a_tie(conclude):
 
 def test_a_lead_within_its_interval_is_too_close_to_tell():
     def option(rule, tokens, solved):
-        return Option(rule, rule, tokens, {str(n): float(n in solved) for n in range(100)})
+        outcomes = {str(n): float(n in solved) for n in range(100)}
+        return Option(rule, rule, tokens, outcomes, validation=len(solved))
 
     options = [option("greedy", 10, range(50)), option("search", 100, range(5, 57))]
     options += [option("majority", tokens, range(30)) for tokens in (50, 120, 900)]
@@ -70,7 +71,7 @@ def test_a_lead_within_its_interval_is_too_close_to_tell():
 
 def test_a_few_problems_prove_nothing():
     def option(rule, tokens, solved):
-        return Option(rule, rule, tokens, {str(n): float(n < solved) for n in range(4)})
+        return Option(rule, rule, tokens, {str(n): float(n < solved) for n in range(4)}, solved)
 
     *_, large = what_to_use([option("greedy", 10, 0), option("search", 100, 3)], Scale())
     assert "too close to tell: +75.0 points" in large.text

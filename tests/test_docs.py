@@ -22,7 +22,7 @@ from branchwise.tasks.registry import GRADERS, TASKS, load_task
 from branchwise.verifiers.probe import Probe
 from branchwise.workspace.create import init, recipes
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/extending.md"], re.DOTALL)
 BLOCKS = re.findall(r"```sh\n(.*?)```", "".join(PAGES.values()).replace("\\\n", ""), re.DOTALL)
 COMMANDS = [
@@ -125,7 +125,8 @@ def test_the_commands_on_a_workspace_run(smoke, plugins, cli, tmp_path):
     commands = [one for one in commands if "apples" not in one]
     assert {one.split()[0] for one in commands} == {*own}
     for command in commands:
-        assert cli(*shlex.split(command)).out
+        # The gate passes nothing on six problems.
+        assert cli(*shlex.split(command), status=int(command.startswith("compare"))).out
 
 
 def test_the_serving_example_runs(smoke):

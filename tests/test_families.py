@@ -155,7 +155,11 @@ def test_a_models_own_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):
     )
     with pytest.raises(InputError, match="set trust_remote_code"):
         Solver(tmp_path).load()
-    monkeypatch.setenv("BRANCHWISE_TRUSTS_BASE", "1")  # as a stage does for base.trust_remote_code
+    # As a stage does for base.trust_remote_code, which covers no other folder.
+    monkeypatch.setenv("BRANCHWISE_TRUSTS_BASE", str(tmp_path / "models"))
+    with pytest.raises(InputError, match="set trust_remote_code"):
+        Solver(tmp_path).load()
+    monkeypatch.setenv("BRANCHWISE_TRUSTS_BASE", str(tmp_path))
     assert type(load_model(tmp_path, with_lm_head=False)).__name__ == "Olmo2Model"
     assert Solver(tmp_path, max_tokens=3).solve("1").tokens.sampled
 

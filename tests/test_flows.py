@@ -1,5 +1,6 @@
 """The flows, on a real Prefect server with real workers, all on loopback."""
 
+import base64
 import itertools
 import json
 import os
@@ -38,17 +39,22 @@ json.dump([os.environ.get("CUDA_VISIBLE_DEVICES"), start, time.time()], open(f"{
 
 
 class Prefect:
-    def __init__(self, url, home):
+    def __init__(self, url, home, login):
         self.url, self.home = url, home
+        self.headers = {"authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
         self.variables = {"PREFECT_API_URL": url, "PREFECT_HOME": home, "BRANCHWISE_LEASES": home}
+        self.variables["PREFECT_API_AUTH_STRING"] = login
+
+    def get(self, path):
+        return json.loads(get(urllib.request.Request(f"{self.url}/{path}", headers=self.headers)))
 
     def post(self, path, body):
-        headers = {"content-type": "application/json"}
+        headers = self.headers | {"content-type": "application/json"}
         request = urllib.request.Request(f"{self.url}/{path}", json.dumps(body).encode(), headers)
         return json.loads(until(lambda: get(request) or "null"))  # 503 means: try again
 
     def deployment(self, name):
-        return json.loads(until(lambda: get(f"{self.url}/deployments/name/{name}")))["id"]
+        return until(lambda: self.get(f"deployments/name/{name}"))["id"]
 
     def start(self, name, **parameters):
         path = f"deployments/{self.deployment(name)}/create_flow_run"
@@ -61,7 +67,7 @@ class Prefect:
 
     def end(self, run_id):
         def final():
-            state = json.loads(get(f"{self.url}/flow_runs/{run_id}"))["state"]
+            state = self.get(f"flow_runs/{run_id}")["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
         return until(final, 2400, POLL_SECONDS)
@@ -90,9 +96,16 @@ def prefect(tmp_path_factory):
     init(home := tmp_path_factory.mktemp("prefect") / "host", "smoke")
     port = free_port()
     with running("branchwise", "flows", "--port", port, cwd=home, log=home.with_suffix(".log")):
-        server = Prefect(f"http://127.0.0.1:{port}/api", home.parent)
+        login = until((home / ".prefect/login").read_text)
+        server = Prefect(f"http://127.0.0.1:{port}/api", home.parent, login)
         server.deployment("pipeline/host")
         yield server
+
+
+def test_the_server_that_it_starts_needs_a_login(prefect):
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        get(f"{prefect.url}/deployments/name/pipeline/host")
+    assert (prefect.home / "host/.prefect/login").stat().st_mode & 0o077 == 0
 
 
 def with_stand_ins(folder, names, gpus):

@@ -111,3 +111,11 @@ def test_a_changed_adapter_is_fetched_with_its_old_base_and_a_rounds_verifiers_c
 
 def test_actionlint_accepts_the_workflows():
     run(program("actionlint"), *(ROOT / ".github/workflows").glob("*.yml"))
+
+
+@pytest.mark.parametrize(("right", "count"), [(3, 6), (0, 100)])
+def test_the_gate_passes_nothing_without_evidence(cli, tmp_path, right, count):
+    same = results(tmp_path / "a.jsonl", right, 100, range(count))
+    printed = cli("compare", same, same, status=1).out
+    assert "**Too few to tell**" in printed
+    assert "+0.00 to +0.00" not in next(line for line in printed.splitlines() if "accuracy" in line)

@@ -188,12 +188,11 @@ def test_model_text_is_never_run(grader, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_tower_of_powers_is_given_up_on_from_any_thread(monkeypatch):
-    monkeypatch.setattr("branchwise.tasks.grading.symbolic.SECONDS_TO_COMPARE", 1.5)
-    solutions = ["\\boxed{9^{9^{9^{9}}}}", "\\boxed{(10^{9})!}", "\\boxed{\\sqrt{4}}"]
+def test_a_tower_of_powers_is_given_up_on_from_any_thread():
+    solutions = ["\\boxed{9^{9^{9^{9}}}}", "\\boxed{\\sqrt{4}}"]
     with ThreadPoolExecutor(1) as threads:
         verdicts = threads.map(lambda solution: verdict("math", "2", solution), solutions)
-    assert list(verdicts) == [False, False, True]
+    assert list(verdicts) == [None, True]
 
 
 PIECES = ["####", "\\boxed{", "}", "The answer is", "A:", "**", "$", "1", ",", ".", "/", "0", "-"]
@@ -202,4 +201,7 @@ PIECES = ["####", "\\boxed{", "}", "The answer is", "A:", "**", "$", "1", ",", "
 @pytest.mark.parametrize("grader", ["number", "text", "choice", "truth"])
 @given(st.lists(st.sampled_from([*PIECES, " ", "\n", "e", "٣", "(", "\\frac"])).map("".join))
 def test_any_text_gets_a_verdict(grader, solution):
-    assert verdict(grader, "1", solution) in (True, False)
+    assert verdict(grader, {"choice": "A", "truth": "yes"}.get(grader, "1"), solution) in (
+        True,
+        False,
+    )

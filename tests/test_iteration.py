@@ -44,7 +44,7 @@ def test_the_clipped_loss_matches_a_case_worked_out_on_paper():
 
 
 def says_two(rollouts):
-    return [{"label": float("2" in row["solution"])} for row in rollouts]
+    return [float("2" in row["solution"]) if n % 29 else None for n, row in enumerate(rollouts)]
 
 
 def ppo(models, tokens):
@@ -165,10 +165,12 @@ def test_instructions_and_preferences_are_read_without_held_out_prompts(tmp_path
     ]
     path.write_text("\n".join(lines))
     assert next(read_problems(path, task))[1] == Problem("Add\n1 2", None, "1", ("3",))
-    assert [*read_preferences(path, task, Columns(), {"hi"})] == [("Add\n1 2", "3!", "no")]
+    assert [*read_preferences(path, task, Columns(), lambda q: q.lower() == "hi")] == [
+        ("Add\n1 2", "3!", "no")
+    ]
     path.write_text("prompt,chosen\nHi,a")
     with pytest.raises(InputError, match="line 2: expected text under both chosen and rejected"):
-        list(read_preferences(path, task, Columns(), set()))
+        list(read_preferences(path, task, Columns(), lambda _: False))
 
 
 def test_a_reward_model_learns_the_preference_and_labels_rollouts(models, tmp_path):

@@ -17,9 +17,12 @@ from branchwise.data.settings import (
     RolloutSettings,
     StepLabelSettings,
 )
-from branchwise.data.step_labels import import_step_labels, label_steps
+from branchwise.data.step_files import import_step_labels
+from branchwise.data.step_labels import label_steps
+from branchwise.files import write_jsonl
 from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
+from branchwise.tasks.patterns import identity
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.task import Verdict
 from branchwise.training.embedder import cosine_cross_entropy
@@ -95,13 +98,13 @@ def test_existing_step_labels_are_imported_without_held_out_problems(tmp_path):
     ]
     (path := tmp_path / "steps.jsonl").write_text("\n".join(map(json.dumps, rows)))
     codec = Codec(StepFormat(), tokenizer())
-    first, second = import_step_labels(path, codec, {"held out"})
+    first, second = import_step_labels(path, codec, lambda q: identity(q) == "held out")
     assert first == second
     assert (first["tokens"], first["step_labels"]) == (codec.solution("It is 1+1\nSo 3."), [1, 0])
 
     path.write_text(json.dumps({"prompt": "q", "completions": ["a", "b"], "labels": [1]}))
     with pytest.raises(InputError, match="line 1: every step needs one label"):
-        list(import_step_labels(path, codec, set()))
+        list(import_step_labels(path, codec, lambda _: False))
 
 
 def test_consistency_agrees_with_direct_forward_passes(models):
@@ -171,7 +174,7 @@ def test_a_remote_judge_is_asked_once_a_pair_even_across_a_failure(tmp_path, mon
     def answer(_, body):
         reply = by_question[json.loads(body)["messages"][0]["content"]]
         if down and asked:
-            return 401, b'{"error": {"message": "bad key secret"}}'
+            return 401, b'{"error": {"message": "bad key sk-secret"}}'
         asked.append(reply)
         return 200, json.dumps({"choices": [{"message": {"content": reply}}]}).encode()
 
@@ -190,3 +193,28 @@ def test_the_embedders_loss_takes_the_cosine_as_a_probability():
     assert loss.item() == pytest.approx((0.10536 + 0.22314) / 2, abs=1e-3)  # −ln .9 and −ln .8
     cosine_cross_entropy(cosines, torch.ones(3)).backward()
     assert (cosines.grad < 0).all()
+
+
+def test_the_labels_of_prm800k_and_processbench_end_at_the_first_error(models, tmp_path):
+    def step(*ratings, chosen=None, human=None):
+        rated = [{"text": f"Rated {rating}.", "rating": rating} for rating in ratings]
+        return {"completions": rated, "chosen_completion": chosen, "human_completion": human}
+
+    steps = [
+        step(-1, 0, chosen=1),
+        step(-1, human={"text": "Mine."}),
+        step(1, -1),
+        step(1, chosen=0),
+    ]
+    labelled = [
+        {"question": {"problem": "Q?"}, "label": {"steps": steps, "finish_reason": "found_error"}},
+        {"question": {"problem": "Q?"}, "label": {"steps": [], "finish_reason": "bad_problem"}},
+        {"problem": "Q?", "steps": ["One.", "Two.", "Three."], "label": 1},
+        {"problem": "Q?", "steps": ["One.", "Two."], "label": -1},
+    ]
+    write_jsonl(path := tmp_path / "steps.jsonl", labelled)
+    codec = Solver(models()[0]).engine.policy.codec
+    rows = [*import_step_labels(path, codec, lambda _: False)]
+    assert [row["step_labels"] for row in rows] == [[1, 1, 0], [1, 0], [1, 1]]
+    assert codec.text((*rows[0]["tokens"],)) == "Rated 0.\nMine.\nRated -1.\n"
+    assert [row["tokens"][-1] == codec.end for row in rows] == [False, False, True]

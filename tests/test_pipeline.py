@@ -12,7 +12,7 @@ from tiny import QUESTIONS
 
 from branchwise.files import fingerprint, read_jsonl, write_json, write_jsonl
 from branchwise.search.declaration import METHODS
-from branchwise.tables import load_table
+from branchwise.tables import load_table, write_table
 from branchwise.workspace.create import init
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import read_yaml
@@ -122,6 +122,40 @@ def test_a_second_run_reruns_nothing_and_a_search_setting_retrains_nothing(copy)
     assert "Accuracy against sampled tokens" in (copy / "dvc_plots/index.html").read_text()
 
 
+def test_a_report_leaves_out_the_runs_that_are_out_of_date(copy):
+    change_params(copy, {"searches.ensemble.width": 2})
+    printed = run("branchwise", "report", cwd=copy).stdout
+    assert "Left out as out of date: 'ensemble' ran" in printed
+    assert "| ensemble " not in printed and "| greedy " in printed
+
+
+def test_a_sweep_is_refused_where_an_alias_would_swallow_it(copy):
+    text = (copy / "params.yaml").read_text().replace("\nsearch: {", "\nsearch: &shared {")
+    (copy / "params.yaml").write_text(f"{text}\nplugins: *shared\n")
+    commit(copy)
+    command = "dvc", "exp", "run", "-S", "plugins.width=2"
+    assert "has YAML aliases" in run(*command, cwd=copy, status=255).stderr
+
+
+def test_an_upgrade_grades_again_and_names_the_models_whose_labels_moved(copy):
+    labels, results = copy / "data/labels.parquet", copy / "reports/runs/greedy/results.jsonl"
+    right_labels, right_rows = load_table(labels), read_jsonl(results)
+    # As if an earlier grader had judged one rollout and one answer otherwise.
+    write_table(
+        labels, [right_labels[0] | {"label": 1 - right_labels[0]["label"]}, *right_labels[1:]]
+    )
+    write_jsonl(
+        results, [right_rows[0] | {"correct": not right_rows[0]["correct"]}, *right_rows[1:]]
+    )
+    run("dvc", "commit", "--force", cwd=copy)
+    said = run("branchwise", "upgrade", cwd=copy).stdout
+    assert load_table(labels) == right_labels and read_jsonl(results) == right_rows
+    assert re.search("1 labels in data/labels.parquet have changed.*models/verifiers/value", said)
+    assert "'greedy' is graded again, and 1 verdicts have changed" in said
+    due = stale(copy)
+    assert "verifier@value" in due and not due & {"sft", "rollouts", "label", "search@greedy"}
+
+
 def test_solve_defaults_to_the_workspace(smoke):
     (expected, *_) = read_jsonl(smoke / "reports/runs/beam/results.jsonl")
     arguments = ["--input", "problems/test.jsonl", "--limit", 1, "--round", 0]
@@ -144,9 +178,11 @@ def test_every_method_is_one_word_away_in_a_workspace(smoke, method, monkeypatch
 
 
 @pytest.mark.slow
-def test_an_install_from_a_git_url_gives_the_same_results(smoke, tmp_path_factory):
-    again = installed_smoke(git_url, tmp_path_factory, "label")
-    assert fingerprint(again / "data/labels.parquet") == fingerprint(smoke / "data/labels.parquet")
+def test_the_newest_libraries_that_an_install_from_a_git_url_allows_run_every_stage(
+    tmp_path_factory,
+):
+    workspace = installed_smoke(git_url, tmp_path_factory, pinned=False)
+    assert "grpo/greedy" in json.loads((workspace / "reports/metrics.json").read_text())
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def read(task, tmp_path):
 
 
 def passes(*sources):
-    return [one is not None for one in run_programs([Program((s,)) for s in sources], TIGHT)]
+    return [one is not None for one in run_programs([Program(s) for s in sources], TIGHT)]
 
 
 def test_harmful_programs_fail_and_the_others_go_on(tmp_path, monkeypatch):
@@ -154,9 +154,9 @@ def test_tests_that_are_only_defined_are_run(task, read, tests):
         ("def verify():\n    assert f()", "never assert"),
         ("def check(f):\n    assert f()", "entry_point"),
         ("def test_f(x):\n    assert f(x)", "takes arguments"),
-        ("import pytest\nassert f()", "import pytest"),
+        ("import absent\nassert f()", "import absent"),
         ("assert (", "not valid Python"),
-        ([{"input": "1", "output": "2"}], "expected Python code"),
+        ([{"given": "1"}], "expected Python code"),
     ],
 )
 def test_tests_that_could_fail_nothing_are_refused(read, tests, message):
@@ -173,12 +173,13 @@ def test_code_in_a_question_is_not_always_to_be_completed(task, read, shown):
     assert task.grade([problem], ["def f(): return 1"])[0].correct
 
 
-def test_tests_are_tried_before_they_are_trusted(task, read, capsys):
+def test_tests_are_tried_before_they_are_trusted(task, read):
     idle = "def same(a, b): assert a == b\ndef run(): same(f(), 1)"
     with pytest.raises(InputError, match="pass without any program"):
         task.grade([read({"question": "Write f.", "test": idle})], ["pass"])
-    task.grade([read(PROSE | {"code": "def double(n): return n"})], ["pass"])
-    assert "fail its own solution" in capsys.readouterr().err
+    (verdict,) = task.grade([read(PROSE | {"code": "def double(n): return n"})], ["pass"])
+    assert verdict.correct is None
+    assert "fail its own solution" in verdict.ungraded
 
 
 def test_stored_problems_and_limits_are_graded_alike(task, read, tmp_path):

@@ -65,7 +65,7 @@ def check_promises(method, script, settings):
     tree, solutions = model.run(method, **settings)
 
     assert tree.sampled == len(model.drawn) <= settings.get("budget", float("inf"))
-    assert tree.unique == len({tuple(node.tokens()) for node in tree.nodes if node.parent})
+    assert tree.unique == len({(n.path()[0], *n.tokens()) for n in tree.nodes if n.parent})
     assert all(node.length <= settings["max_tokens"] for node in tree.nodes)
     assert all(node.score for node in solutions if node.finished)
     if any(node.finished for node in tree.nodes):

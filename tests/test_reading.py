@@ -157,9 +157,12 @@ def test_each_benchmark_keeps_its_gold_in_its_own_place(read, task, row, gold, s
     assert (problem.gold, len(problem.solutions)) == (gold, solutions)
 
 
-def test_an_answer_that_the_grader_cannot_read_is_pointed_out(read, capsys):
-    read("words.csv", "question,answer\nq,1\nCapital?,Paris\n", "gsm8k")
-    assert "line 3: NumberGrader cannot read the answer 'Paris'" in capsys.readouterr().err
+def test_an_answer_that_the_grader_cannot_read_stops_the_command(cli, tmp_path):
+    (tmp_path / "words.csv").write_text("question,answer,solution\nq,1,1\nCapital?,Paris,Paris\n")
+    for command in ("check", "grade", "curves"):
+        said = cli(command, "words.csv", "--grader", "number", status=2)
+        assert "line 3: NumberGrader cannot read the answer 'Paris'" in said.err
+        assert not said.out
 
 
 def turns(**texts):

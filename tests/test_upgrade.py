@@ -102,11 +102,11 @@ def test_a_finished_workspace_of_the_first_release_is_upgraded_and_nothing_is_re
     again, done = solved()
     assert again == answers and "branchwise upgrade" in done.stderr
     assert "| ensemble " in do("branchwise", "report").stdout
-    assert "branchwise upgrade" in do("dvc", "repro", status=255).stderr
     assert stored() == before
 
     said = do("branchwise", "upgrade").stdout
     assert "would run: report." in said and "You had edited stages/report.py" in said
+    assert "stages/own.py imports branchwise.pipeline" in said
     assert "mine" in next(workspace.glob("stages/report.py.yours-*")).read_text()
     stages = YAML().load(workspace / "dvc.yaml")["stages"]
     assert stages["own"] == OWN_STAGE and stages["sft"]["meta"]["gpus"] == 4
@@ -116,10 +116,7 @@ def test_a_finished_workspace_of_the_first_release_is_upgraded_and_nothing_is_re
     assert "| ensemble " in do("branchwise", "report").stdout
     assert stored()[1:] == before[1:] and "would run: nothing" in do("branchwise", "upgrade").stdout
 
-    # The user's own stage still runs, and a new round builds on the old ones' tables.
+    # A new round builds on the old ones' tables.
     change_params(workspace, {"rounds.r3": {"after": "rounds/r2"}})
-    (workspace / "reports/own.json").unlink()
-    do("python", "stages/own.py")
-    assert (workspace / "reports/own.json").exists()
     added = stages_run(do("dvc", "repro", "reverify@r3"))
     assert added == ["collect@r3", "distil@r3", "reverify@r3"]

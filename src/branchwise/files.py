@@ -1,7 +1,6 @@
 """Stored outputs: written whole or not at all, versioned and fingerprinted."""
 
 import hashlib
-import importlib
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -127,10 +126,3 @@ def _file_hash(file: Path, memo: Path | None) -> bytes:
         known.parent.mkdir(parents=True, exist_ok=True)
         known.write_bytes(found)
     return found
-
-
-def __getattr__(name: str) -> Any:
-    """Stages that users wrote for 0.1 find the tables' functions here."""
-    if name in ("load_table", "write_table"):
-        return getattr(importlib.import_module("branchwise.tables"), name)
-    raise AttributeError(name)

@@ -94,6 +94,23 @@ class Journal:
     def add(self, index: int, row: Mapping[str, Any]) -> None:
         self._append(index, f"{index} {json_line(row)}".encode())
 
+    def forget(self, indices: Iterable[int]) -> None:
+        """So that the next attempt does these items again."""
+        for index in indices:
+            del self._offsets[index]
+        with self.path.open("r+b") as file:  # in place, as the file may be locked
+            lines = {
+                index: (file.seek(at), file.readline())[1] for index, at in self._offsets.items()
+            }
+            file.truncate(len(self._header))
+            file.seek(0)
+            file.write(self._header)
+        for index, line in lines.items():
+            self._append(index, line)
+
+    def items(self) -> Iterator[tuple[int, Row]]:
+        return zip(sorted(self._offsets), self, strict=True)
+
     def _append(self, index: int, line: bytes) -> None:
         with writing(self.path), self.path.open("ab") as file:
             offset = file.seek(0, os.SEEK_END)

@@ -4,6 +4,7 @@ import importlib
 import sys
 import uuid
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from branchwise.errors import InputError
 from branchwise.settings import unknown
 
 _GIVEN: dict[str, Any] = {}  # by `name_of`
+_NAMED: set[str] = set()  # the plug-ins that this process has loaded
 
 
 def name_of(given: Any) -> str:
@@ -22,15 +24,9 @@ def name_of(given: Any) -> str:
     return name
 
 
-def is_absent(name: str) -> bool:
-    """Whether a plug-in is not here at all. One that is here and broken is not absent."""
-    if ":" not in name or name in _GIVEN:
-        return False
-    try:
-        return "#" in name or not resolve("plug-in", name, {})
-    except InputError as error:
-        missing = error.__cause__.name if isinstance(error.__cause__, ModuleNotFoundError) else None
-        return f"{name.partition(':')[0]}.".startswith(f"{missing}.")
+def is_foreign(name: str) -> bool:
+    """Whether it is a plug-in that the user has not named. A model's card cannot bring one in."""
+    return ":" in name and name not in _GIVEN and name not in _NAMED
 
 
 def resolve(kind: str, name: str, built_in: Mapping[str, str]) -> Any:
@@ -42,8 +38,12 @@ def resolve(kind: str, name: str, built_in: Mapping[str, str]) -> Any:
             raise InputError(unknown(kind, name, built_in))
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
+        _NAMED.add(name)
     module, _, attribute = built_in.get(name, name).partition(":")
     try:
+        if module not in sys.modules:
+            with redirect_stdout(sys.stderr):  # standard output holds results
+                importlib.import_module(module)
         return getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(f"cannot load {kind} '{name}': {error}") from error

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from branchwise.api.probing import LOADING_KEYS, policy_states, probe_card
 from branchwise.data.imported import rollout_of
 from branchwise.errors import InputError
-from branchwise.files import Row, atomic
-from branchwise.models.cards import CARD, PolicyCard
+from branchwise.files import Row, atomic, read_versioned, write_json
+from branchwise.models.cards import CARD, PolicyCard, policy_identity
 from branchwise.models.loading import load_tokenizer
 from branchwise.solver.given import Policy, Snapshot, TaskLike, policy_name, task_settings
 from branchwise.solver.results import Result
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Codec
+from branchwise.tasks.patterns import groups_of
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.records import record_of
 from branchwise.tasks.registry import describe, load_task
@@ -30,6 +31,7 @@ from branchwise.training.verifier import fit, new_verifier
 
 Folder = str | os.PathLike[str]
 Samples = Folder | Iterable[Result | Mapping[str, Any]]  # a file, results, or rows
+ORIGIN = "origin.json"  # what made a folder, and so may make it again
 VOTERS = 8  # in the search that a probe records
 
 
@@ -58,7 +60,7 @@ def train_verifier(
     if chosen.unread or chosen.step_labels or (loading and not chosen.is_probe):
         key = min([*chosen.unread, *loading] or ["step_labels"])
         raise InputError(f"{key} has no meaning here, with backbone={chosen.backbone!r}")
-    with _new_model(folder, policy, bool(chosen.lora)) as (start, draft, scratch):
+    with _new_model(folder, policy, "verifier", bool(chosen.lora)) as (start, draft, scratch):
         lesson = _lesson(start, samples, task)
         if chosen.is_probe:
             states = policy_states(start, loading, task=lesson.task)
@@ -85,7 +87,7 @@ def train_policy(
 ) -> Path:
     """The policy, fine-tuned on the right solutions. `settings` are those of `sft`."""
     chosen = SftSettings.parse(settings)
-    with _new_model(folder, policy, bool(chosen.lora)) as (start, draft, scratch):
+    with _new_model(folder, policy, "policy", bool(chosen.lora)) as (start, draft, scratch):
         lesson = _lesson(start, samples, task)
         problems = [
             Problem(question, solutions=tuple(one for one in own if own[one] == 1))
@@ -100,17 +102,28 @@ def train_policy(
 
 
 @contextmanager
-def _new_model(folder: Folder, policy: Policy, adapts: bool) -> Iterator[tuple[Path, Path, Path]]:
-    """The policy, a draft and a scratch folder. Only an earlier model of ours is replaced."""
+def _new_model(
+    folder: Folder, policy: Policy, kind: str, adapts: bool
+) -> Iterator[tuple[Path, Path, Path]]:
+    """The policy, a draft and a scratch folder. Only what the same call made before is replaced."""
     path, name = Path(folder), policy_name(policy)
     if adapts and isinstance(name, Snapshot):
         raise InputError("an adapter names its base, so with lora the policy is a folder or Hub id")
     if path.resolve() == Path(name).resolve():
         raise InputError(f"{path} is the policy itself; choose another folder")
-    if path.is_file() or (any(path.glob("*")) and not (path / CARD).is_file()):
-        raise InputError(f"{path} holds other files; choose another folder")
+    origin = {"format_version": 1, "kind": kind, "policy": policy_identity(name)}
+    if path.is_file() or any(path.glob("*")):
+        made = read_versioned(path / ORIGIN, 1) if (path / ORIGIN).is_file() else {}
+        if made != origin | {"files": _files(path)}:
+            held = "another model, or files of yours" if (path / CARD).is_file() else "other files"
+            raise InputError(f"{path} holds {held}; choose another folder, or delete it")
     with atomic(path) as draft, tempfile.TemporaryDirectory() as scratch:
         yield Path(name), draft, Path(scratch)
+        write_json(draft / ORIGIN, origin | {"files": _files(draft)})
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted({one.relative_to(folder).as_posix() for one in folder.rglob("*")} - {ORIGIN})
 
 
 def _lesson(policy: Path, samples: Samples, task: TaskLike) -> _Lesson:
@@ -123,10 +136,8 @@ def _lesson(policy: Path, samples: Samples, task: TaskLike) -> _Lesson:
         records = (record_of(f"the samples, row {n}", row) for n, row in enumerate(rows, 1))
         attempts = attempts_in(records, "the samples", loaded, Columns())
     rewards: dict[str, dict[str, float]] = {}
-    for row in attempts:
-        for solution, reward in labelled(row, loaded):
-            if solution:
-                rewards.setdefault(row.problem.question, {})[solution] = reward
+    for problem, solution, reward in labelled([*attempts], loaded):
+        rewards.setdefault(problem.question, {})[solution] = reward
     return _Lesson(loaded, describe(settings), rewards)
 
 
@@ -135,12 +146,16 @@ def _rollouts(
 ) -> tuple[list[Row], list[Row]]:
     """Those for training, and those for validation."""
     questions = [*lesson.rewards]
-    if not 0 < (count := max(round(share * len(questions)), share > 0)) < len(questions):
-        raise InputError(f"validation={share} cannot split {len(questions)} answered questions")
-    held_out = {*random.Random(seed).sample(questions, count)}
+    group_of = dict(zip(questions, groups_of(questions), strict=True))
+    if len({*group_of.values()}) == 1:  # the one pattern is the task's wording
+        group_of = {question: number for number, question in enumerate(questions)}
+    groups = sorted({*group_of.values()})
+    if not 0 < (count := max(round(share * len(groups)), share > 0)) < len(groups):
+        raise InputError(f"validation={share} cannot split {len(groups)} answered questions")
+    held_out = {*random.Random(seed).sample(groups, count)}
     rows: dict[str, list[Row]] = {"train": [], "validation": []}
     for question, own in lesson.rewards.items():
-        split = "validation" if question in held_out else "train"
+        split = "validation" if group_of[question] in held_out else "train"
         for solution, reward in own.items():
             row = rollout_of(Problem(question), solution, split, codec)
             rows[split].append(row | {"label": reward})

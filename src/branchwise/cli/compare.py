@@ -16,7 +16,7 @@ from branchwise.reports.comparison import compare, read_results
 from branchwise.reports.runs import RESULTS
 from branchwise.reports.tables import markdown
 from branchwise.solver.resuming import solve_resumably
-from branchwise.tasks.reading import read_problems
+from branchwise.tasks.reading import read_gradable
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.changed_models import changed_since, kind_of
@@ -49,11 +49,11 @@ def run_compare(
             verifiers = ["none"]  # it could read one of the two policies at most
         round = "0" if workspace else None
         solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
-        if policy and solver.settings.backend == "remote":
+        if policy and solver.settings.backend in ("remote", "chat"):
             raise InputError(f"a server would not have {name}: compare policies on another backend")
         if source:
             columns = options.columns_of(None, workspace, source)
-            problems = [problem for _, problem in read_problems(source, solver.task, columns)]
+            problems = [problem for _, problem in read_gradable(source, solver.task, columns)]
         elif (
             workspace
             and (split := workspace.root / layout.PROBLEMS / f"{gate.split}.jsonl").exists()
@@ -101,9 +101,8 @@ def _rewarded(rows: list[Row], task: Any) -> list[Row]:
 def _print(
     old: Any, new: Any, since: str | None, results: Callable[[str], list[Row]], gate: GateSettings
 ) -> bool:
-    text, passed = compare(
-        results(str(old)), results(str(new)), gate.accuracy_margin, gate.token_margin
-    )
+    margins = gate.accuracy_margin, gate.token_margin
+    text, passed = compare(results(str(old)), results(str(new)), *margins, gate.least_problems)
     print(markdown([["old", "new"], [f"{new} at {since}" if since else str(old), str(new)]]))
     print(text)
     return passed

@@ -34,7 +34,7 @@ def run_curves(
     workspace = options.workspace_for(task)
     about = options.task_settings(workspace, task) | ({"grader": grader} if grader else {})
     loaded = load_task(TaskSettings.parse(about))
-    problems = read_samples(file, loaded, options.columns_of(column, workspace, file))
+    problems, groups = read_samples(file, loaded, options.columns_of(column, workspace, file))
 
     sizes = [len(samples) for samples in problems if samples]
     if min(sizes) < max(sizes):
@@ -45,8 +45,8 @@ def run_curves(
     if (low, high) != (0, 1):
         notice(f"in the weighted vote, scores from {low:g} to {high:g} count as 0 to 1")
     weigh = functools.partial(vote_weights, settings=settings, score_range=(low, high))
-    rows = curves(problems, loaded.grader.equivalent, weigh)
-    adaptive = adaptive_points(problems, loaded.grader.equivalent, settings, weigh)
+    rows = curves(problems, loaded.equivalent, weigh, groups)
+    adaptive = adaptive_points(problems, loaded.equivalent, settings, weigh, groups)
     if output:
         write_jsonl(output, rows + adaptive)
     print(tables.markdown(tables.curves(rows)), end="")

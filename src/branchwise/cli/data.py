@@ -4,13 +4,15 @@ from pathlib import Path
 
 from branchwise.cli import options
 from branchwise.errors import InputError
-from branchwise.progress import notice, progress
+from branchwise.files import Row
+from branchwise.progress import notice
 from branchwise.tasks.cells import Columns
-from branchwise.tasks.reading import read_problems, read_solutions
+from branchwise.tasks.grading.programs import CodeGrader
+from branchwise.tasks.reading import read_gradable, refuse_faults
 from branchwise.tasks.registry import TaskSettings, load_task
-from branchwise.tasks.task import Task
-
-ROWS_A_BATCH = 64
+from branchwise.tasks.samples import Attempts, graded, read_attempts, ungraded_among
+from branchwise.tasks.sandbox.running import is_installed
+from branchwise.tasks.task import Task, Verdict
 
 
 def run_grade(
@@ -18,17 +20,29 @@ def run_grade(
 ) -> None:
     options.check_outputs(file, output)
     loaded, columns = _task_and_columns(file, task, grader, column)
-    attempts = list(read_solutions(file, loaded, columns))  # a bad row fails before any output
-    rows = []
-    with progress("grading", len(attempts)) as advance:
-        for start in range(0, len(attempts), ROWS_A_BATCH):
-            batch, problems, solutions = zip(*attempts[start : start + ROWS_A_BATCH], strict=True)
-            for cells, verdict in zip(batch, loaded.grade(problems, solutions), strict=True):
-                partly = {"reward": verdict.part_marks} if verdict.part_marks else {}
-                rows.append(cells | {"answer": verdict.answer, "correct": verdict.correct} | partly)
-            advance(len(batch))
-    options.emit(rows, output)
-    notice(f"{sum(bool(row['correct']) for row in rows)} of {len(rows)} correct")
+    attempts = [*read_attempts(file, loaded, columns, trusts_verdicts=False)]
+    verdicts = graded(attempts, loaded)
+    options.emit(map(_with_verdicts, attempts, verdicts), output)
+    ungraded = ungraded_among(verdicts, loaded)
+    ungraded.settle()
+    right = sum(bool(verdict.correct) for own in verdicts for verdict in own)
+    notice(f"{right} of {ungraded.total - len(ungraded)} correct")
+
+
+def _with_verdicts(row: Attempts, verdicts: list[Verdict]) -> Row:
+    """A row with a list of solutions gets a list in each field."""
+    fields: Row = {
+        "answer": [one.answer for one in verdicts],
+        "correct": [one.correct for one in verdicts],
+        "reward": [one.reward if row.listed else one.part_marks for one in verdicts],
+        "ungraded": [one.ungraded for one in verdicts],
+    }
+    if not any(one.part_marks for one in verdicts):
+        del fields["reward"]
+    if not any(fields["ungraded"]):
+        del fields["ungraded"]
+    cells = {name: value for name, value in (row.cells or {}).items() if name != "ungraded"}
+    return cells | {name: own if row.listed else own[0] for name, own in fields.items()}
 
 
 def run_check(
@@ -38,7 +52,11 @@ def run_check(
 
     options.check_outputs(file, output)
     loaded, columns = _task_and_columns(file, task, grader, column)
-    problems = list(read_problems(file, loaded, columns))
+    problems = read_gradable(file, loaded, columns)
+    if isinstance(loaded.grader, CodeGrader) and not is_installed():
+        notice("the tests were not tried on their own solutions, as that needs bubblewrap")
+    else:
+        refuse_faults(problems, loaded.grader.faults([problem for _, problem in problems]))
     validate([problem_suite({"file": problems}, loaded.needs_gold)])
     if output:
         rows = ({"id": p.id, "question": p.question, "gold": p.gold} for _, p in problems)

@@ -1,6 +1,5 @@
 """`branchwise solve`."""
 
-import itertools
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.solver import Solver
 from branchwise.tasks.cells import Columns
-from branchwise.tasks.reading import read_problems
+from branchwise.tasks.reading import read_gradable
 from branchwise.workspace import layout
 from branchwise.workspace.rounds import Home
 from branchwise.workspace.run_plan import best_round
@@ -114,7 +113,8 @@ def solve_one(solver: Solver, question: str, output: Path | None, trees: Path | 
     if result.status != "ok":
         print(f"No answer: {_WHY[result.status]}.")
         return
-    print(printable(f"{result.solution}\n\nAnswer: {result.answer}"))
+    told = "" if result.answer == result.solution else f"\n\nAnswer: {result.answer}"
+    print(printable(f"{result.solution}{told}"))
     score = "" if result.score is None else f"score {result.score:.3f}, "
     score += "" if result.confidence is None else f"confidence {result.confidence:.2f}, "
     notice(f"{solver.settings.method}: {score}{result.tokens.sampled} tokens sampled")
@@ -128,7 +128,7 @@ def solve_file(
     output: Path | None,
     trees: Path | None,
 ) -> None:
-    problems = [p for _, p in itertools.islice(read_problems(source, solver.task, columns), limit)]
+    problems = [problem for _, problem in read_gradable(source, solver.task, columns)[:limit]]
     with journal_beside(output) as partial:
         solver.load()  # before the journal, so that a wrong model name costs no progress
         journal = solve_resumably(solver, problems, partial, "solving", trees is not None)

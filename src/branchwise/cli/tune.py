@@ -31,7 +31,14 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     reward = None if solver.task.checkable else outcomes.rewards
 
     def quality(rows: Sequence[Row]) -> list[float]:
-        return reward(rows) if reward else [float(row["correct"]) for row in rows]
+        return reward(rows) if reward else graded(rows)
+
+    def graded(rows: Sequence[Row]) -> list[float]:
+        ungraded = solver.task.count_ungraded(len(rows), "problems")
+        for row in rows:
+            ungraded.add(row.get("ungraded"))
+        ungraded.settle()
+        return [float(row["correct"]) for row in rows if row["correct"] is not None]
 
     def search_of(name: str) -> Row:
         return params.run(name).model_dump(
@@ -64,7 +71,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
         about = {"method": variant.settings.method, "settings": settings, "split": "test"}
         folders[run] = root / layout.TUNING / name / run
         with atomic(folders[run]) as folder:
-            equivalent = solver.task.grader.equivalent
+            equivalent = solver.task.equivalent
             save_run(folder, about, {variant.seed: journal}, equivalent, False, reward)
     if adopt:  # last, as an interrupted run has to resume against the same default
         change_params(root, {"recommended": name})

@@ -11,7 +11,7 @@ from branchwise.models.revisions import is_hub_id
 from branchwise.progress import notice
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.download import BENCHMARK_FILES, fetch
-from branchwise.tasks.grading.programs import TESTS
+from branchwise.tasks.grading.programs import TESTS, CodeGrader
 from branchwise.tasks.reading import ANSWER_COLUMNS, OTHER_ANSWERS, known_columns, read_problems
 from branchwise.tasks.records import column_key, read_table
 from branchwise.tasks.registry import TaskSettings, load_task
@@ -61,7 +61,9 @@ def _model_name(model: str) -> str:
 
 def _holds_tests(data: Path, columns: Columns) -> bool:
     """Whether its first row has tests, and no answer."""
-    first = next(read_table(data, known_columns(load_task("custom"), columns)), None)
+    first = next(
+        read_table(data, known_columns(load_task("custom"), columns), CodeGrader.longest_row), None
+    )
     names = {*map(column_key, first.cells if first else ())}
     answers = {*ANSWER_COLUMNS, *OTHER_ANSWERS[0], *OTHER_ANSWERS[1]}
     return bool(names & {*TESTS}) and not (columns.answer or names & answers)

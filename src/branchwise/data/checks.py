@@ -1,6 +1,5 @@
 """Great Expectations suites for the pipeline's tables. A failure names the rows at fault."""
 
-import functools
 import itertools
 import logging
 import warnings
@@ -174,12 +173,9 @@ def pair_suite(pairs: Sequence[Row], held_out: set[str]) -> Suite:
 
 def _about(number: int, row: Row, held_out: set[str]) -> Row:
     """Of text, only that it is there. So a row takes little memory, however long it was."""
-    leaks = row.get("split", "train") == "train" and _identity(row["question"]) in held_out
+    leaks = row.get("split", "train") == "train" and identity(row["question"]) in held_out
     numbers = {k: v if isinstance(v, int | float | None) else True for k, v in row.items()}
     return numbers | {"row": number, "leak": "held out" if leaks else None}
-
-
-_identity = functools.lru_cache(maxsize=64)(identity)  # a question's rows come together
 
 
 def validate(suites: Sequence[Suite], data_docs: Path | None = None) -> None:

@@ -107,7 +107,7 @@ class PairSettings(Settings):
     judge_url: str | None = None
     """An OpenAI-compatible server that has `judge`. It needs the `remote` extra."""
     judge_key_variable: str | None = None
-    """The environment variable that holds that server's key. Unset, it is `OPENAI_API_KEY`."""
+    """The environment variable that holds that server's key. It is like `api_key_variable`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,9 +1,8 @@
-"""Step labels for process reward models: from rollouts (Math-Shepherd's way), or from a file."""
+"""Step labels for process reward models, from rollouts, in Math-Shepherd's way."""
 
 import itertools
 import math
 import random
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,19 +10,14 @@ from statistics import fmean
 
 from branchwise.data.journalled import journalled
 from branchwise.data.settings import StepLabelSettings
-from branchwise.errors import InputError
 from branchwise.files import Row
-from branchwise.progress import notice
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.solver.resuming import settle_ungraded
 from branchwise.solver.solver import Solver
 from branchwise.tables import outlines
-from branchwise.tasks.format import Codec
-from branchwise.tasks.patterns import identity
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.records import Record, column_key, read_table
-from branchwise.verifiers.public import SHEPHERD_TAG
 
 
 def label_steps(
@@ -44,6 +38,8 @@ def label_steps(
         rows = [_thinned(labelled[index], settings.most_steps) for index in own]
         paths = [tree.graft(_steps(row))[:-1] for row in rows]
         rewards: dict[int, list[float]] = {}  # by state, as solutions that begin alike share them
+        reasons: list[str | None] = []  # for each rollout, why it is ungraded
+        unknown: set[int] = set()  # states of which no rollout was graded
 
         def complete(nodes: Iterable[Node]) -> Search[None]:
             starts = {n.state: n for n in nodes if n.state not in rewards}
@@ -52,7 +48,9 @@ def label_steps(
             origins = [node for node in roomy for _ in range(settings.completions)]
             leaves = yield from solver.supplied(tree.roll_out(origins), tree)
             for origin, verdict in zip(origins, solver.grade(problem, leaves), strict=False):
-                rewards[origin.state].append(verdict.reward or 0.0)
+                reasons.append(verdict.reason)
+                rewards[origin.state] += [] if verdict.reward is None else [verdict.reward]
+            unknown.update(node.state for node in roomy if not rewards[node.state])
 
         def label(node: Node) -> float:
             return float((fmean if settings.rule == "soft" else max)(rewards[node.state] or [0.0]))
@@ -69,11 +67,17 @@ def label_steps(
         return {
             "rows": [
                 row | {"step_labels": [*inner, row["label"]]}
-                for row, inner in zip(rows, labels, strict=True)
-            ]
+                for row, inner, path in zip(rows, labels, paths, strict=True)
+                if unknown.isdisjoint(node.state for node in path)
+            ],
+            "graded": reasons.count(None),
+            "ungraded": [*filter(None, reasons)],
         }
 
-    for entry in journalled(solver, problems, work, scratch, "step labels"):
+    journal = journalled(solver, problems, work, scratch, "step labels")
+    count = solver.task.count_ungraded(sum(e["graded"] + len(e["ungraded"]) for e in journal))
+    settle_ungraded(journal, count, lambda entry: entry["ungraded"])
+    for entry in journal:
         yield from entry["rows"]
 
 
@@ -106,53 +110,3 @@ def _sound_steps(
 def _steps(row: Row) -> list[Step]:
     bounds = itertools.pairwise([0, *row["step_ends"]])
     return [Step(tuple(row["tokens"][start:end]), "") for start, end in bounds]
-
-
-def import_step_labels(path: Path, codec: Codec, held_out: set[str]) -> Iterator[Row]:
-    """Math-Shepherd's rows (`input`, `label`) or TRL's (`prompt`, `completions`, `labels`)."""
-    dropped = 0
-    for record in read_table(path, ["input", "label"]):
-        question, steps, labels = _parse(record)
-        if identity(question) in held_out:
-            dropped += 1
-            continue
-        texts = [step.strip() + codec.format.separator for step in steps[:-1]] + [steps[-1].strip()]
-        tokens = codec.steps(texts)
-        yield {
-            "question": question,
-            "split": "train",
-            "tokens": [token for step in tokens for token in step],
-            "step_ends": list(itertools.accumulate(map(len, tokens))),
-            "step_labels": labels,
-            "label": labels[-1],
-        }
-    if dropped:
-        notice(f"{path}: dropped {dropped} rows on validation or test problems")
-
-
-def _parse(record: Record) -> tuple[str, list[str], list[float]]:
-    cells = {column_key(name): value for name, value in record.cells.items()}
-    match cells:
-        case {"prompt": str(question), "completions": list(steps), "labels": list(labels)}:
-            pass
-        case {"input": str(tagged), "label": str(signed)}:
-            question, steps, labels = _math_shepherd(tagged, signed)
-        case _:
-            raise InputError(
-                f"{record.place}: expected input and label, or prompt, completions and labels"
-            )
-    in_range = all(isinstance(label, int | float) and 0 <= label <= 1 for label in labels)
-    if not (steps and len(steps) == len(labels) and in_range):
-        raise InputError(f"{record.place}: every step needs one label, + or -, or from 0 to 1")
-    return question.strip(), [*map(str, steps)], [*map(float, labels)]
-
-
-def _math_shepherd(tagged: str, signed: str) -> tuple[str, list[str], list[float]]:
-    """`signed` is `tagged` with a + or a - in the place of each tag."""
-    pieces = tagged.replace("\r\n", "\n").split(SHEPHERD_TAG)[:-1]
-    signs = re.match("".join(f"{re.escape(p)}([-+])" for p in pieces), signed.replace("\r\n", "\n"))
-    question, marker, first = (pieces or [""])[0].rpartition("Step 1:")
-    if not (signs and marker):
-        return "", [], []
-    steps = [re.sub(r"^\s*Step \d+:", "", step) for step in [first, *pieces[1:]]]
-    return question, steps, [float(sign == "+") for sign in signs.groups()]

@@ -1,5 +1,7 @@
 """Verifiers as the engine sees them: trained, probing, public, prompted, or several together."""
 
+import bisect
+import functools
 import inspect
 import math
 import sys
@@ -88,10 +90,26 @@ class PublicScorer:
         for node, meter in wanted:
             question, solution = map(self._quoted, _texts(node, self._codec))
             steps = [step.strip("\n").rstrip() for step in self._codec.format.split(solution)]
-            cursors.append(Cursor(self._model.encode(question, steps)[-runner.context :], meter))
+            cursors.append(Cursor(self._fitted(question, steps), meter))
         self._latest.extendleft(cursor.tokens for cursor in cursors)
         chances = self._model.log_odds(runner.hidden(cursors)[:, 0]).sigmoid()
         return [*map(Value, chances.tolist())]
+
+    def _fitted(self, question: str, steps: list[str]) -> list[int]:
+        """A path that is too long loses its earliest steps, and never the question."""
+        context = self.runners[0].context
+        if len(tokens := self._model.encode(question, steps)) <= context:
+            return tokens
+        encode = functools.cache(lambda start: self._model.encode(question, steps[start:]))
+        start = bisect.bisect_left(
+            range(len(steps)), True, key=lambda at: len(encode(at)) <= context
+        )
+        if start == len(steps):
+            raise InputError(
+                f"the reward model's context of {context} tokens cannot hold the question "
+                f"{question!r:.60} with one step; lower step_tokens, or use a model with more room"
+            )
+        return encode(start)
 
 
 class ClassifierScorer:

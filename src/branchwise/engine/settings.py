@@ -89,8 +89,9 @@ class EngineSettings(Settings):
     served_as: str | None = None
     """The model's name on the server. Unset, it is the server's only model, or else the policy's
     name."""
-    api_key_variable: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z\d_]*$")
-    """The environment variable that holds the server's key."""
+    api_key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z\d_]*$")
+    """The environment variable that holds the server's key. Unset, `OPENAI_API_KEY` goes to
+    `https://api.openai.com`, and no key goes anywhere else."""
     concurrency: PositiveInt = 32
     """The number of requests in flight, over all servers."""
     timeout: float = Field(120, gt=0)

@@ -4,8 +4,10 @@ A worker pushes its outputs and DVC's run cache. The coordinator then reproduces
 DVC restores it from that cache, having seen that the inputs, settings and code were the same.
 """
 
+import json
 import os
 import shlex
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from ruamel.yaml import YAML
 from branchwise.errors import InputError
 from branchwise.execution.leases import workspace_lock
 from branchwise.execution.machine import Log, Machine, check
-from branchwise.files import write_bytes
+from branchwise.files import fingerprint, write_bytes, write_json
 from branchwise.journal import SHARD_MARK
 from branchwise.runtime.shards import SHARD_VARIABLE
 from branchwise.workspace import layout
@@ -103,16 +105,16 @@ def work(root: Path, name: str, exchange: Exchange, shard: str | None, job: str,
     with ExitStack() as held:
         with _reporting(exchange, job, None, beat):  # the clone's other pool may be at work
             held.enter_context(workspace_lock(root))
-        write_bytes(root / layout.PARAMS, params)
-        write_bytes(root / layout.LOCK, lock)
+        files = {layout.PARAMS: params, layout.LOCK: lock}
         if pointer := exchange.get(str(RAW_POINTER)):
-            write_bytes(root / RAW_POINTER, pointer)
+            files[RAW_POINTER] = pointer
+        held.enter_context(_borrowed(root, files))
         for stale in _shard_files(root):
             stale.unlink()
         held.enter_context(_reporting(exchange, job, shard, beat))
         machine, stage = Machine(root, settings), read_stages(root)[name]
         if sources := _sources(stage):
-            machine.dvc(log, "pull", "--force", "--with-deps", *sources)
+            machine.dvc(log, "pull", "--with-deps", *sources)
         # With other code than the coordinator's, this worker's outputs will not be accepted.
         write_inputs([stage], Params.load(root / layout.PARAMS), root)
         for journal in exchange.journals():
@@ -124,6 +126,31 @@ def work(root: Path, name: str, exchange: Exchange, shard: str | None, job: str,
         else:
             machine.reproduce(stage, log)
             machine.dvc(log, "push", "--run-cache", name)
+
+
+@contextmanager
+def _borrowed(root: Path, files: dict[Path, bytes]) -> Iterator[None]:
+    """Around work with the coordinator's files in place of the clone's, unless those have edits."""
+    record = root / layout.PROGRESS / "worker.json"  # the hashes of the files as a worker left them
+    left = json.loads(record.read_bytes()) if record.is_file() else None
+    for name in (name for name in files if (root / name).exists()):
+        # A worker that was killed could not note what DVC had made of the lock.
+        is_ours = left is not None and left.get(str(name)) in (None, fingerprint(root / name))
+        status = ["git", "status", "--porcelain", "--", str(name)]
+        edited = subprocess.run(status, cwd=root, capture_output=True, check=True).stdout
+        if edited and not is_ours and (root / name).read_bytes() != files[name]:
+            raise InputError(
+                f"the worker's {name} has changes that are not committed, and would be "
+                "overwritten; commit or discard them, or give the worker a clone of its own"
+            )
+    for name, content in files.items():
+        write_bytes(root / name, content)
+    ours = {str(name): fingerprint(root / name) for name in files.keys() - {layout.LOCK}}
+    write_json(record, ours)
+    try:
+        yield
+    finally:
+        write_json(record, ours | {str(layout.LOCK): fingerprint(root / layout.LOCK)})
 
 
 def _sources(stage: Stage) -> list[str]:

@@ -23,8 +23,8 @@ PROBLEMS = [Problem(question, solutions=("It is so.",)) for question in QUESTION
 SMALL = {"tokens": 8, "problems": 2, "samples": 2, "batch_size": 4}
 
 
-def _in_turn(rollouts: Sequence[Row]) -> list[Row]:
-    return [{"label": float(number % 2)} for number in range(len(rollouts))]
+def _in_turn(rollouts: Sequence[Row]) -> list[float | None]:
+    return [float(number % 2) for number in range(len(rollouts))]
 
 
 def _embedder(policy: Path) -> float:

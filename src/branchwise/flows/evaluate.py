@@ -43,7 +43,7 @@ def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
     ended = machine.run([*command, checkpoint], get_run_logger().info, gpus=1)
     passed = ended.status == 0
     table = [line for line in ended.output.splitlines() if line.startswith(("|", "**"))]
-    if not passed and "**Failed**" not in ended.output:
+    if not passed and not any(line.startswith("**") for line in table):
         try:
             check(ended, "compare")
         except InputError as error:  # a verdict too, or it would stop every later run

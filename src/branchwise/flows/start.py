@@ -1,5 +1,6 @@
 """A Prefect server if none is named, the deployments, and a worker; or only a pool's worker."""
 
+import functools
 import os
 import signal
 import socket
@@ -9,15 +10,16 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from branchwise.errors import InputError
-from branchwise.flows import prefix, workspace_root
+from branchwise.flows import API, LOGIN, new_login, prefix, require_login, workspace_root
 from branchwise.progress import notice
 from branchwise.runtime import preloading
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 
-API = "PREFECT_API_URL"
+LOGIN_FILE = Path(".prefect/login")
 SECONDS_TO_START = 120
 
 
@@ -61,6 +63,12 @@ def _start_server(running: ExitStack, port: int) -> None:
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
     # Its UI has the same origin. Any other page in the user's browser could start runs.
     os.environ.setdefault("PREFECT_SERVER_CORS_ALLOWED_ORIGINS", f"http://127.0.0.1:{port}")
+    password = workspace_root().resolve() / LOGIN_FILE
+    if not os.environ.get(LOGIN):
+        notice(
+            f"The server's login is in {LOGIN_FILE}. For the `prefect` command, set {LOGIN} to it"
+        )
+    require_login(os.environ.get(LOGIN) or _stored_login(password))
     os.environ[API] = url = f"http://127.0.0.1:{port}/api"
     options = ["--host", "127.0.0.1", "--port", str(port), "--analytics-off"]
     server = running.enter_context(_prefect("server", "start", *options))
@@ -70,6 +78,14 @@ def _start_server(running: ExitStack, port: int) -> None:
             return
         time.sleep(0.2)
     raise OSError("the Prefect server did not start")
+
+
+def _stored_login(file: Path) -> str:
+    if not file.is_file():
+        file.parent.mkdir(exist_ok=True)
+        with open(file, "x", opener=functools.partial(os.open, mode=0o600)) as private:
+            private.write(new_login())
+    return file.read_text().strip()
 
 
 @contextmanager

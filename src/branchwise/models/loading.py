@@ -136,7 +136,8 @@ def model_class(config: Any, with_lm_head: bool) -> Any:
 
 def trusted(name: str | Path, asked: bool) -> bool:
     """Whether a model's own code may run. A stage says so for all that stems from its base."""
-    return asked or (bool(os.environ.get(TRUST_VARIABLE)) and Path(name).is_dir())
+    homes = filter(None, os.environ.get(TRUST_VARIABLE, "").split(os.pathsep))
+    return asked or (Path(name).is_dir() and any(map(Path(name).resolve().is_relative_to, homes)))
 
 
 def load_whole(kind: Any, name: str | Path, loading: Loading) -> Any:

@@ -37,7 +37,7 @@ def located(name: str | Path) -> str | Path:
     return str(snapshot_download(found[1], revision=found[2], allow_patterns=_LOADED_FILES))
 
 
-TRUST_VARIABLE = "BRANCHWISE_TRUSTS_BASE"  # is set where `base.trust_remote_code` is
+TRUST_VARIABLE = "BRANCHWISE_TRUSTS_BASE"  # the folders that `base.trust_remote_code` covers
 
 
 def model_version(name: str, root: Path = Path(), memo: Path | None = None) -> str | None:

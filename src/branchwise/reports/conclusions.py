@@ -51,19 +51,29 @@ def interval_of(versus: Row) -> Interval:
 
 
 def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
-    """The best option within each of three budgets, from the cheapest option's to the dearest's."""
-    least, most = (max(pick(one.tokens for one in options), 1) for pick in (min, max))
+    """The best on validation within each of three budgets, from the cheapest's to the dearest's.
+
+    Unless the first option, which is the recommended search, ran there too, nothing is chosen.
+    """
+
+    def told(best: Option) -> str:
+        level = f"It {scale.level(best.mean)} with {best.tokens:,.0f} tokens."
+        return f"Use {best.name}. {level}{_against_baselines(best, options, scale)}"
+
+    if options[0].validation is None:
+        return [Conclusion("Recommended in params.yaml", told(options[0]))]
+    tried = [one for one in options if one.validation is not None]
+    least, most = (max(pick(one.tokens for one in tried), 1) for pick in (min, max))
     chosen: dict[str, tuple[Option, list[str], int]] = {}
     for third, size in enumerate(("small", "middle", "large"), 1):
         budget = _rounded_up(most * (least / most) ** (1 - third / 3))
-        best = max((o for o in options if o.tokens <= budget), key=_merit)
+        best = max((one for one in tried if one.tokens <= budget), key=_merit)
         chosen[best.name] = best, [*chosen.get(best.name, (best, [], 0))[1], size], budget
     return [
         Conclusion(
             f"{'Any' if len(sizes) == 3 else ' or '.join(sizes).capitalize()} budget, "
             f"up to {budget:,} tokens per problem",
-            f"Use {best.name}. It {scale.level(best.mean)} with {best.tokens:,.0f} tokens."
-            + _against_baselines(best, options, scale),
+            told(best),
         )
         for best, sizes, budget in chosen.values()
     ]
@@ -71,7 +81,7 @@ def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
 
 def _merit(option: Option) -> tuple[float, float, bool]:
     """Of equals, the cheaper and then the simpler one."""
-    return option.mean, -option.tokens, option.rule == "greedy"
+    return round(option.validation or 0, 9), -option.tokens, option.rule == "greedy"
 
 
 def _rounded_up(tokens: float) -> int:
@@ -90,10 +100,16 @@ def _against_baselines(best: Option, options: Sequence[Option], scale: Scale) ->
     text = ""
     for name, rival in rivals.items():
         gain = best.less(rival)
-        differing = sum(one != rival.outcomes[question] for question, one in best.outcomes.items())
+        differing = sum(one != rival.outcomes.get(q, one) for q, one in best.outcomes.items())
         said = verdict(gain) if differing >= LEAST_DIFFERING else TOO_CLOSE
         text += f" Against {name} it is {said}: {scale.change(gain)}."
     return text
+
+
+def left_out(stale: Sequence[str]) -> list[Conclusion]:
+    text = f"{', '.join(map(repr, stale))} ran with other data, models or settings than the "
+    text += "workspace has now. 'dvc repro' brings them up to date."
+    return [Conclusion("Left out as out of date", text)] if stale else []
 
 
 def too_few(problems: int) -> list[Conclusion]:

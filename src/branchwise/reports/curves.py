@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from branchwise.files import Row
-from branchwise.reports.statistics import normal_interval, wilson_interval, with_interval
+from branchwise.reports.statistics import Groups, accuracy_interval, normal_interval, with_interval
 from branchwise.search.voting import parties
 from branchwise.tasks.samples import Sample
 
@@ -25,9 +25,10 @@ def curves(
     problems: Sequence[Sequence[Sample]],
     equivalent: Callable[[str, str], bool],
     weigh: Weigh = np.asarray,
+    groups: Groups = None,
 ) -> list[Row]:
     """A row for each rule and n."""
-    return points_of(solved_by_rule(problems, equivalent, weigh), problems)
+    return points_of(solved_by_rule(problems, equivalent, weigh), problems, groups)
 
 
 def solved_by_rule(
@@ -47,18 +48,20 @@ def solved_by_rule(
     return dict(zip(rules, solved, strict=True))
 
 
-def points_of(solved: Mapping[str, np.ndarray], problems: Sequence[Sequence[Sample]]) -> list[Row]:
+def points_of(
+    solved: Mapping[str, np.ndarray], problems: Sequence[Sequence[Sample]], groups: Groups = None
+) -> list[Row]:
     known = all(sample.tokens is not None for own in problems for sample in own)
     cost = fmean(fmean([sample.tokens or 0 for sample in own] or [0]) for own in problems)
 
     rows = []
     for (rule, own), n in itertools.product(solved.items(), range(1, solved["pass"].shape[1] + 1)):
         accuracy = float(own[:, n - 1].mean())
-        low, high = wilson_interval(accuracy, len(problems))
+        low, high = accuracy_interval(own[:, n - 1], groups)
         row = {"rule": rule, "n": n, "accuracy": accuracy, "accuracy_low": low}
         row["accuracy_high"] = high
         if rule in ("best", "weighted"):
-            gain = normal_interval((own - solved["majority"])[:, n - 1])
+            gain = normal_interval((own - solved["majority"])[:, n - 1], groups)
             row |= with_interval("gain", gain)
         rows.append(row | ({"tokens": n * cost} if known else {}))
     return rows

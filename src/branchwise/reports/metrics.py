@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from branchwise.errors import InputError
 from branchwise.files import Row, read_jsonl
 from branchwise.reports.diagnostics import DIFFICULTIES
-from branchwise.reports.runs import RESULTS, load_summary
+from branchwise.reports.runs import RESULTS, groups_in, load_summary
 from branchwise.reports.statistics import paired_interval, with_interval
 
 FAILURES = ("unsampled", "pruned", "outvoted")
@@ -22,7 +23,7 @@ def load_rows(folder: Path) -> list[Row]:
     """A run's rows, with only the verdicts of their candidates."""
     rows = read_jsonl(folder / RESULTS)
     for row in rows:
-        row["verdicts"] = [bool(candidate["correct"]) for candidate in row.pop("candidates")]
+        row["verdicts"] = [bool(one["correct"]) for one in row.pop("candidates")]
     return rows
 
 
@@ -43,8 +44,8 @@ def collect_metrics(
                 figures = difference(rows[name], rows[baseline], MEASURES[measure])
                 summary["versus"] |= with_interval(measure, figures)
         if checkable:
-            failures = Counter(row.get("failure") for row in rows[name])
-            summary["failures"] = {kind: failures[kind] / len(rows[name]) for kind in FAILURES}
+            failures = Counter(row.get("failure") for row in rows[name] if is_graded(row))
+            summary["failures"] = {kind: failures[kind] / failures.total() for kind in FAILURES}
             everyones = [row for other in comparable for row in rows[other]]
             summary["by_difficulty"] = _by_difficulty(rows[name], everyones)
     return metrics
@@ -55,12 +56,23 @@ def difference(
 ) -> tuple[float, float, float]:
     """New less old on the same questions, each averaged over its seeds, with a 95% interval."""
     after, before = by_question(new, measure), by_question(old, measure)
-    return paired_interval([*after.values()], [before[question] for question in after])
+    if not (shared := after.keys() & before.keys()):
+        raise InputError("no problem is graded on both sides")
+    both = [*{row["question"]: row for row in new if row["question"] in shared}.values()]
+    questions = [row["question"] for row in both]
+    return paired_interval(
+        [after[q] for q in questions], [before[q] for q in questions], groups_in(both)
+    )
+
+
+def is_graded(row: Row) -> bool:
+    return "reward" in row or row["correct"] is not None
 
 
 def by_question(rows: Sequence[Row], measure: Callable[[Row], float]) -> dict[str, float]:
+    """Without the rows that are ungraded."""
     figures = defaultdict(list)
-    for row in rows:
+    for row in filter(is_graded, rows):
         figures[row["question"]].append(measure(row))
     return {question: fmean(own) for question, own in figures.items()}
 
@@ -70,8 +82,9 @@ def _by_difficulty(rows: Sequence[Row], everyones: Sequence[Row]) -> dict[str, f
     ease = by_question(everyones, lambda row: fmean(row["verdicts"] or [False]))
     solved = by_question(rows, MEASURES["accuracy"])
     quarters = defaultdict(list)
-    for rank, question in enumerate(sorted(ease, key=lambda question: -ease[question])):
-        quarters[DIFFICULTIES[len(DIFFICULTIES) * rank // len(ease)]].append(solved[question])
+    ranked = sorted(filter(solved.__contains__, ease), key=lambda question: -ease[question])
+    for rank, question in enumerate(ranked):
+        quarters[DIFFICULTIES[len(DIFFICULTIES) * rank // len(ranked)]].append(solved[question])
     return {level: fmean(own) for level, own in quarters.items()}
 
 

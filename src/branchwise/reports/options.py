@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from branchwise.files import Row
 from branchwise.reports.metrics import MEASURES, by_question
+from branchwise.reports.runs import groups_in
 from branchwise.reports.statistics import paired_interval
 
 RULES = {"majority": "majority vote", "weighted": "weighted vote", "best": "best score"}
@@ -16,6 +17,8 @@ class Option(NamedTuple):
     rule: str  # `greedy`, a rule of voting, or `search`
     tokens: float  # sampled per problem
     outcomes: Mapping[str, float]  # by question: the chance of a right answer, or the reward
+    validation: float | None = None  # its result there, which alone may decide a choice
+    groups: Mapping[str, int] = {}  # by question
 
     @property
     def mean(self) -> float:
@@ -23,8 +26,10 @@ class Option(NamedTuple):
 
     def less(self, other: "Option") -> tuple[float, float, float]:
         """The paired difference, with its 95% interval."""
+        shared = [question for question in self.outcomes if question in other.outcomes]
+        ours, theirs = ([one.outcomes[q] for q in shared] for one in (self, other))
         return paired_interval(
-            [*self.outcomes.values()], [other.outcomes[q] for q in self.outcomes]
+            ours, theirs, [self.groups[q] for q in shared] if self.groups else None
         )
 
 
@@ -37,20 +42,22 @@ def rule_of(run: Row) -> str:
 
 
 def options_of(name: str, run: Row, rows: Sequence[Row], solved: Mapping[str, Row]) -> list[Option]:
-    """`solved` has, by rule, each problem's chance with 1, 2, ... of the run's samples."""
-    rule, outcomes = (
-        rule_of(run),
-        by_question(rows, MEASURES["reward" if "reward" in run else "accuracy"]),
-    )
+    """The run comes first. `solved` has, by rule, each problem's chance with 1, 2, ... samples."""
+    rule, first_seed, validation = rule_of(run), rows[: run["problems"]], run.get("validation", {})
+    questions = [row["question"] for row in first_seed]
+    groups = dict(zip(questions, groups_in(first_seed), strict=True))
+    outcomes = by_question(rows, MEASURES["reward" if "reward" in run else "accuracy"])
     kind = "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
-    found = [Option(f"the search '{name}' ({kind})", rule, run["tokens"], outcomes)]
-    first_seed = rows[: run["problems"]]
+    called = f"the search '{name}' ({kind})"
+    found = [Option(called, rule, run["tokens"], outcomes, validation.get("score"), groups)]
     a_sample = fmean(row["tokens"]["sampled"] / max(len(row["verdicts"]), 1) for row in first_seed)
     for own in filter(solved.get, dict.fromkeys(["majority", rule])):
         how = "" if own == rule else " and aggregate: majority"
-        for n, chances in enumerate(zip(*solved[own], strict=True), 1):
+        known = {q: chances for q, chances in zip(questions, solved[own], strict=True) if chances}
+        scores = dict(enumerate(validation.get("votes", {}).get(own, ()), 1))
+        for n, chances in enumerate(zip(*known.values(), strict=True), 1):
             if own != rule or n * a_sample < 0.95 * run["tokens"]:  # or it is the run itself
-                outcomes = dict(zip((row["question"] for row in first_seed), chances, strict=True))
+                outcomes = dict(zip(known, chances, strict=True))
                 called = f"the search '{name}' with n: {n}{how} ({RULES[own]})"
-                found.append(Option(called, own, n * a_sample, outcomes))
+                found.append(Option(called, own, n * a_sample, outcomes, scores.get(n), groups))
     return found

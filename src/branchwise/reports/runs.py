@@ -5,18 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from branchwise.errors import InputError
 from branchwise.files import Row, json_line, read_versioned, write_json, write_jsonl, write_text
-from branchwise.journal import Journal
 from branchwise.reports.abstaining import abstaining
 from branchwise.reports.curves import points_of, solved_by_rule
-from branchwise.reports.statistics import mean_interval, wilson_interval
+from branchwise.reports.statistics import accuracy_interval, mean_interval
 from branchwise.reports.uncertainty import uncertainty_figures
 from branchwise.search.confidence import confidence
 from branchwise.search.settings import SearchSettings
 from branchwise.search.voting import parties, vote_weights
+from branchwise.tasks.patterns import groups_of
 from branchwise.tasks.samples import samples_of
 
 FORMAT_VERSION = 1
@@ -30,24 +32,31 @@ _TOKEN_COUNTS = {
 }
 
 
+Entries = Mapping[int, Iterable[Row]]  # by seed, what a journal holds: `row`, `tree` and `seconds`
+
+
 def save_run(
     folder: Path,
     about: Row,
-    journals: Mapping[int, Journal],
+    journals: Entries,
     equivalent: Callable[[str, str], bool],
     with_trees: bool,
     reward: Callable[[Sequence[Row]], list[float]] | None = None,
 ) -> None:
-    """`journals` are by seed. Figures are means over problems and seeds."""
+    """Figures are means over problems and seeds. Those of accuracy leave out what is ungraded."""
 
     def entries() -> Iterable[tuple[int, Row]]:
         return ((seed, entry) for seed, journal in journals.items() for entry in journal)
 
     rows: Iterable[Row] = (entry["row"] | {"seed": seed} for seed, entry in entries())
-    columns, abstention = defaultdict(list), {}
+    columns: dict[str, list[Any]] = defaultdict(list)
+    abstention = {}
     if weights := about.get("settings", {}).get("calibration"):
         rows = [row | {"confidence": confidence(row, weights, equivalent)} for row in rows]
-        abstention = abstaining([r["confidence"] for r in rows], [bool(r["correct"]) for r in rows])
+        graded = [row for row in rows if not row.get("ungraded")]
+        abstention = abstaining(
+            [r["confidence"] for r in graded], [bool(r["correct"]) for r in graded]
+        )
     if reward:
         columns["reward"] = reward(rows := list(rows))
         rows = (row | {"reward": own} for row, own in zip(rows, columns["reward"], strict=True))
@@ -55,28 +64,36 @@ def save_run(
     if with_trees:
         write_jsonl(folder / TREES, (entry["tree"] | {"seed": seed} for seed, entry in entries()))
 
+    asked = []
     for _, entry in entries():
         row = entry["row"]
+        asked.append({"question": row["question"], "group": row.get("group")})
         if not reward:
-            columns["accuracy"].append(bool(row["correct"]))
-            columns["coverage"].append(any(one["correct"] for one in row["candidates"]))
-            columns["precision"].append(majority_is_correct(row["candidates"], equivalent))
+            figures = {"accuracy": bool(row["correct"])}
+            figures["coverage"] = any(one["correct"] for one in row["candidates"])
+            for name, figure in [*figures.items(), ("precision", precision(row, equivalent))]:
+                columns[name].append(np.nan if row["correct"] is None else figure)
         for name, count in _TOKEN_COUNTS.items():
             columns[name].append(row["tokens"][count])
         columns["replayed_tokens"].append(entry.get("replayed", 0))
         columns["seconds"].append(entry["seconds"])
-    problems = len(columns["tokens"]) // len(journals)
+    problems, measure = len(asked) // len(journals), "reward" if reward else "accuracy"
+    by_seed = np.reshape(np.array(columns[measure], dtype=float), (len(journals), problems))
+    if (unknown := np.isnan(by_seed)).all():
+        raise InputError("no problem of this run could be graded: none has a gold answer")
     summary = {"format_version": FORMAT_VERSION} | about | {"problems": problems}
     summary |= dict.fromkeys(["accuracy", "accuracy_low", "accuracy_high", "coverage", "precision"])
-    summary |= {name: fmean(values) for name, values in columns.items()}
+    summary |= {name: float(np.nanmean(values)) for name, values in columns.items()}
     summary["seconds"] *= problems
-    measure = "reward" if reward else "accuracy"
-    by_seed = np.reshape(columns[measure], (len(journals), problems))
-    summary["by_seed"] = by_seed.mean(axis=1).tolist()
+    summary["ungraded"] = int(unknown.sum())
+    summary["by_seed"] = np.nanmean(by_seed, axis=1).tolist()
+    known = ~unknown.all(axis=0)
+    each, groups = (
+        np.nanmean(by_seed[:, known], axis=0),
+        np.array(groups_in(asked[:problems]))[known].tolist(),
+    )
     summary[f"{measure}_low"], summary[f"{measure}_high"] = (
-        mean_interval(by_seed.mean(axis=0))[1:]
-        if reward
-        else wilson_interval(summary["accuracy"], problems)
+        mean_interval(each, groups)[1:] if reward else accuracy_interval(each, groups)
     )
     summary["similarity_degree"] = similarity_degree(entry["siblings"] for _, entry in entries())
     if doubt := uncertainty_figures(entry["row"] for _, entry in entries()):
@@ -84,23 +101,55 @@ def save_run(
     write_json(folder / SUMMARY, summary | abstention)
 
 
+def groups_in(rows: Sequence[Row]) -> list[int]:
+    """Of solve rows: a number that the variants of one problem share."""
+    return groups_of([row["question"] for row in rows], [row.get("group") or "" for row in rows])
+
+
+def voting_curves(
+    journals: Entries,
+    equivalent: Callable[[str, str], bool],
+    settings: SearchSettings,
+    score_range: tuple[float, float],
+) -> Row:
+    """Of a run whose candidates are independent samples. Its seeds make one pool.
+
+    A problem with an ungraded sample is left out of the `points`, and has None under `solved`.
+    """
+    asked, pools = [], []
+    for entries in zip(*journals.values(), strict=True):
+        asked.append({key: entries[0]["row"].get(key) for key in ("question", "group")})
+        pools.append([sample for entry in entries for sample in samples_of(entry["row"])])
+    kept = [at for at, own in enumerate(pools) if all(one.correct is not None for one in own)]
+    if not (problems := [pools[at] for at in kept]):
+        return {"format_version": FORMAT_VERSION, "points": [], "solved": {}}
+    weigh = functools.partial(vote_weights, settings=settings, score_range=score_range)
+    solved = solved_by_rule(problems, equivalent, weigh)
+    points = points_of(solved, problems, groups_in([asked[at] for at in kept]))
+    by_place = {r: dict(zip(kept, own.round(4).tolist(), strict=True)) for r, own in solved.items()}
+    chances = {
+        r: [own.get(at) for at in range(len(pools))] for r, own in by_place.items() if r != "pass"
+    }
+    return {"format_version": FORMAT_VERSION, "points": points, "solved": chances}
+
+
 def save_curves(
     folder: Path,
-    journals: Mapping[int, Journal],
+    journals: Entries,
     equivalent: Callable[[str, str], bool],
     settings: SearchSettings,
     score_range: tuple[float, float],
 ) -> None:
-    """Of a run whose candidates are independent samples. Its seeds make one pool."""
-    problems = [
-        [sample for entry in entries for sample in samples_of(entry["row"])]
-        for entries in zip(*journals.values(), strict=True)
-    ]
-    weigh = functools.partial(vote_weights, settings=settings, score_range=score_range)
-    solved = solved_by_rule(problems, equivalent, weigh)
-    chances = {rule: own.round(4).tolist() for rule, own in solved.items() if rule != "pass"}
-    stored = {"format_version": FORMAT_VERSION, "points": points_of(solved, problems)}
-    write_text(folder / CURVES, json_line(stored | {"solved": chances}))
+    write_text(
+        folder / CURVES, json_line(voting_curves(journals, equivalent, settings, score_range))
+    )
+
+
+def has_curves(settings: SearchSettings) -> bool:
+    """Whether a run's candidates are independent samples, as many for each problem."""
+    return (
+        settings.method == "sample" and settings.early_stop == "none" and not settings.file_budget
+    )
 
 
 def load_curves(folder: Path) -> list[Row]:
@@ -118,11 +167,16 @@ def load_summary(folder: Path) -> Row:
     return read_versioned(folder / SUMMARY, FORMAT_VERSION)
 
 
-def majority_is_correct(candidates: Sequence[Row], equivalent: Callable[[str, str], bool]) -> bool:
-    """UVM's precision: whether the plain majority is right. A tie goes to the earlier answer."""
-    voters = [one for one in candidates if one["answer"] is not None]
-    joined = parties([one["answer"] for one in voters], equivalent)
-    return bool(voters and voters[joined.index(Counter(joined).most_common(1)[0][0])]["correct"])
+def precision(row: Row, equivalent: Callable[[str, str], bool]) -> float:
+    """UVM's: whether the plain majority is right. Answers that tie share the win.
+
+    So the order of the candidates, which a verifier may have decided, does not matter.
+    """
+    voters = [one for one in row["candidates"] if one["answer"] is not None]
+    joined = parties([one.get("ballot") or one["answer"] for one in voters], equivalent)
+    most = max((sizes := Counter(joined)).values(), default=0)
+    winners = [one["correct"] for one, p in zip(voters, joined, strict=True) if sizes[p] == most]
+    return fmean([one for one in winners if one is not None] or [0])
 
 
 def similarity_degree(ratios: Iterable[float | None]) -> float | None:

@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Z = 1.959964
 BOOTSTRAP_DRAWS = 10_000
 
+Groups = Sequence[int] | None  # for each problem, a number that its variants share
 
-def wilson_interval(accuracy: float, problems: int) -> tuple[float, float]:
+
+def wilson_interval(accuracy: float, problems: float) -> tuple[float, float]:
     centre = accuracy + Z**2 / (2 * problems)
     margin = Z * math.sqrt(accuracy * (1 - accuracy) / problems + Z**2 / (4 * problems**2))
     scale = 1 + Z**2 / problems
@@ -18,23 +21,59 @@ def wilson_interval(accuracy: float, problems: int) -> tuple[float, float]:
     return max(0.0, min(low, accuracy)), min(1.0, max(high, accuracy))
 
 
-def paired_interval(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, float]:
+def accuracy_interval(solved: ArrayLike, groups: Groups = None) -> tuple[float, float]:
+    """Wilson's, for as many independent problems as the groups of variants are worth."""
+    solved = np.asarray(solved, dtype=float)
+    return wilson_interval(float(solved.mean()), len(solved) / _design_effect(solved, groups))
+
+
+def _design_effect(figures: np.ndarray, groups: Groups) -> float:
+    """How many times the variance of the mean exceeds that of independent problems."""
+    if groups is None or len(sizes := (totals := _totals(figures, groups))[:, 1]) == len(figures):
+        return 1.0
+    most = float(sizes @ sizes / len(figures))  # if the members of a group always agree
+    if len(sizes) == 1 or not (independent := len(figures) * figures.var()):
+        return most
+    between = ((totals[:, 0] - sizes * figures.mean()) ** 2).sum() * len(sizes) / (len(sizes) - 1)
+    return float(np.clip(between / independent, 1, most))
+
+
+def _totals(figures: np.ndarray, groups: Groups) -> np.ndarray:
+    """(groups, 2): each one's sum, and its size."""
+    _, numbers = np.unique(range(len(figures)) if groups is None else groups, return_inverse=True)
+    return np.stack([np.bincount(numbers, figures), np.bincount(numbers)], axis=1)
+
+
+def paired_interval(
+    new: Sequence[float], old: Sequence[float], groups: Groups = None
+) -> tuple[float, float, float]:
     """The mean of new − old over the same problems, and its bootstrap interval."""
-    return mean_interval(np.subtract(new, old, dtype=float))
+    return mean_interval(np.subtract(new, old, dtype=float), groups)
 
 
-def mean_interval(figures: np.ndarray) -> tuple[float, float, float]:
-    # Resampling problems is drawing counts of each distinct figure, of which there are often few.
-    values, counts = np.unique(figures, return_counts=True)
-    size, rng = len(figures), np.random.default_rng(0)
+def mean_interval(figures: np.ndarray, groups: Groups = None) -> tuple[float, float, float]:
+    """Groups are resampled whole. A few of them understate the spread, so they only widen it."""
+    low, high = _bootstrap(_totals(figures, None))
+    if groups is not None and len({*groups}) < len(figures):
+        least, most = _bootstrap(_totals(figures, groups))
+        low, high = min(low, least), max(high, most)
+    return float(figures.mean()), low, high
+
+
+def _bootstrap(totals: np.ndarray) -> tuple[float, float]:
+    # Resampling is drawing counts of each distinct row, of which there are often few.
+    values, counts = np.unique(totals, axis=0, return_counts=True)
+    size, rng = len(totals), np.random.default_rng(0)
     parts = (rng.multinomial(size, counts / size, BOOTSTRAP_DRAWS // 100) for _ in range(100))
-    low, high = np.quantile([draws @ values / size for draws in parts], [0.025, 0.975])
-    return float(figures.mean()), float(low), float(high)
+    sums, sizes = np.concatenate([draws @ values for draws in parts]).T
+    low, high = np.quantile(sums / sizes, [0.025, 0.975])
+    return float(low), float(high)
 
 
-def normal_interval(figures: np.ndarray) -> tuple[float, float, float]:
+def normal_interval(figures: np.ndarray, groups: Groups = None) -> tuple[float, float, float]:
     """As `mean_interval`, where there are too many means to bootstrap each."""
-    mean, margin = figures.mean(), Z * figures.std() / math.sqrt(max(len(figures) - 1, 1))
+    worth = max(len(figures) / _design_effect(figures, groups) - 1, 1)
+    mean, margin = figures.mean(), Z * figures.std() / math.sqrt(worth)
     return float(mean), float(mean - margin), float(mean + margin)
 
 

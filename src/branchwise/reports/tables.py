@@ -22,7 +22,8 @@ def results(metrics: Named) -> Table:
     digits = 2 if rewarded else 1
     header = ["run", "split", "reward" if rewarded else "accuracy %", "95% interval"]
     more = ["forward passes"] if rewarded else ["coverage %", "precision %"]
-    rows = [[*header, "paired difference", *more, TOKENS, "seconds per problem"]]
+    ungraded = ["ungraded"] if any(run.get("ungraded") for run in metrics.values()) else []
+    rows = [[*header, "paired difference", *more, *ungraded, TOKENS, "seconds per problem"]]
     for name, run in metrics.items():
         own, low, high = (f"{score(run, end):.{digits}f}" for end in ("", "_low", "_high"))
         paired = ""
@@ -33,6 +34,7 @@ def results(metrics: Named) -> Table:
             more = [f"{run['policy_forward'] + run['verifier_forward']:.0f}"]
         else:
             more = [_percent(run["coverage"]), _percent(run["precision"])]
+        more += [str(run.get("ungraded", 0))] if ungraded else []
         cost = f"{run['tokens']:.0f}", f"{run['seconds'] / run['problems']:.3g}"
         rows.append([name, run["split"], own, f"{low} to {high}", paired, *more, *cost])
     return rows

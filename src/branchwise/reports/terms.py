@@ -8,7 +8,9 @@ TERMS = {
     "95% interval": "Where the figure would probably lie on other problems of the same kind.",
     "paired difference": f"This run less the one named, {_DIFFERENCE}",
     "coverage %": "The share of the problems with any right candidate. Accuracy cannot exceed it.",
-    "precision %": "The share that a plain majority of this run's candidates would get right.",
+    "precision %": "The share that a plain majority of this run's candidates would get right. "
+    "Answers that tie share the win.",
+    "ungraded": "Problems on which the grader failed. They count as neither right nor wrong.",
     "forward passes": "Token positions that the models computed, per problem.",
     "tokens per problem": "Every token that was sampled, including those of abandoned paths.",
     "seconds per problem": "The run's time divided by its problems, which are solved in batches.",

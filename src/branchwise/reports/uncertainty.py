@@ -16,7 +16,9 @@ def uncertainty_figures(rows: Iterable[Row]) -> Row | None:
     deviations, misjudged, undecided, by_problem = [], [], [], []
     right, scores, bounds = [], [], []
     for row in rows:
-        own = [one for one in row["candidates"] if "deviation" in one]
+        own = [
+            one for one in row["candidates"] if "deviation" in one and one["correct"] is not None
+        ]
         if not own or row["correct"] is None:
             continue
         deviations += [one["deviation"] for one in own]

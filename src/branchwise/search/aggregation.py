@@ -9,7 +9,7 @@ from branchwise.plugins import resolve
 from branchwise.search.node import Node
 from branchwise.search.selection import spreads, top1_probabilities
 from branchwise.search.tree import Tree
-from branchwise.search.voting import vote_weights, winner
+from branchwise.search.voting import vote, vote_weights
 
 
 def aggregate(
@@ -19,18 +19,18 @@ def aggregate(
     equivalent: Callable[[str, str], bool],
 ) -> int | None:
     """The index of the solution to return; None if no finished solution has an answer."""
-    voters = {i: a for i, a in enumerate(answers) if a is not None and solutions[i].finished}
-    if not voters:
-        return None
     rule = tree.aggregation
-    by_score = sorted(voters, key=lambda i: -solutions[i].value)
-    if rule == "best":
-        return by_score[0]
+    voters = [i for i, answer in enumerate(answers) if answer is not None and solutions[i].finished]
+    # A method may return its solutions by value, which a majority must not see.
+    voters.sort(key=lambda i: solutions[i].index if rule == "majority" else -solutions[i].value)
+    nodes, ballots = [solutions[i] for i in voters], [str(answers[i]) for i in voters]
 
-    # In this order, a tie goes to the higher score.
-    ranked, ballots = [solutions[i] for i in by_score], [voters[i] for i in by_score]
-    weights = _users_weights(rule, ranked, ballots) if ":" in rule else _weights(tree, rule, ranked)
-    return by_score[winner(ballots, weights, equivalent)]
+    def weigh(_: np.ndarray) -> np.ndarray:
+        return _users_weights(rule, nodes, ballots) if ":" in rule else _weights(tree, rule, nodes)
+
+    scores = None if rule == "majority" else [node.value for node in nodes]
+    won = vote(ballots, equivalent, scores, None if rule == "best" else weigh)
+    return None if won is None else voters[won]
 
 
 def _users_weights(name: str, solutions: list[Node], answers: list[str]) -> np.ndarray:
@@ -41,8 +41,6 @@ def _users_weights(name: str, solutions: list[Node], answers: list[str]) -> np.n
 
 
 def _weights(tree: Tree, rule: str, solutions: list[Node]) -> np.ndarray:
-    if rule == "majority":
-        return np.ones(len(solutions))
     if rule == "top1":
         return top1_probabilities(solutions, tree.rng)
     values = np.array([solution.value for solution in solutions])

@@ -33,7 +33,7 @@ def fit_calibration(rows: Sequence[Row], equivalent: Equivalent) -> list[float]:
     """From graded solve rows."""
     from scipy.optimize import minimize
 
-    answered = [row for row in rows if row["answer"] is not None]
+    answered = [row for row in rows if row["answer"] is not None and row["correct"] is not None]
     inputs = np.array([evidence(row, equivalent) for row in answered]).reshape(-1, 3)
     signs = np.array([1 if row["correct"] else -1 for row in answered])
 

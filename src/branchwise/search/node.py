@@ -33,6 +33,7 @@ class Node:
     parent: "Node | None" = None
     index: int = 0  # in order of creation
     state: int = 0  # shared by nodes whose paths are the same steps
+    tree: int = 0  # the number of its root
     depth: int = 0  # nodes below the root
     steps: int = 0  # closed steps on the path
     length: int = 0  # tokens on the path, without the prompt

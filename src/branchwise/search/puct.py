@@ -17,6 +17,7 @@ def select_child(tree: Tree, node: Node, priors: Sequence[float] | None = None) 
     settings, children = tree.settings, node.children
     visits = sum(child.visits for child in children)
     c_puct = math.log((visits + settings.c_base + 1) / settings.c_base) + settings.c_init
+    c_puct *= tree.exploration
     priors = priors or [child.prior for child in children]
     bounds = [
         (child.q if child.visits else estimate)

@@ -115,6 +115,10 @@ class SearchSettings(Settings):
     """The base of PUCT's exploration weight."""
     c_init: float = Field(3.0, ge=0)
     """The initial exploration weight of PUCT."""
+    reward_span: float | None = Field(None, gt=0)
+    """The width of the range of rewards that `c_init` and `c_uct` are meant for, such as 2 for
+    TS-LLM's −1 and 1. Unset, it is that of the workspace's `reward.range` if a reward model
+    judges, and else that of the verifier's scores."""
     move_temperature: float | None = Field(None, ge=0)
     """The temperature at which a move is drawn from the visit counts. Unset, it is 0, or 1 if `n`
     is above 1."""

@@ -71,13 +71,14 @@ class Tree:
         self.open: dict[Node, None] = {}  # an ordered set: those that have yet to be expanded
         self.redundancy: list[float] = []  # an expansion: steps sampled a state kept
         self.sampled = 0  # every token drawn, as Fetch counts
-        self.unique = 0  # without repeats of the same step, as TS-LLM counts
+        self.unique = 0  # without repeats of the same step in one tree, as TS-LLM counts
         self.replayed = 0  # of the sampled ones, those that a stored pool supplied
         self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
         self.sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
         self._states: dict[tuple[int, tuple[int, ...]], int] = {}
+        self._counted: set[tuple[int, int]] = set()  # each tree pays for its own states
         self._roots = 0
         self._answers = answers
         self._stated: dict[Node, str | None] = {}  # of the finished nodes, in order
@@ -96,7 +97,12 @@ class Tree:
     def new_root(self) -> Node:
         """The root of a further tree, with draws of its own and the same budget."""
         self.nodes.append(
-            Node(self._prompt, keys.branch(self._key, self._roots), index=len(self.nodes))
+            Node(
+                self._prompt,
+                keys.branch(self._key, self._roots),
+                index=len(self.nodes),
+                tree=self._roots,
+            )
         )
         self._roots += 1
         self.open[self.nodes[-1]] = None
@@ -215,6 +221,12 @@ class Tree:
         return min(max((value - self.worst) / (self.best - self.worst), 0.0), 1.0)
 
     @property
+    def exploration(self) -> float:
+        """What turns a constant that is meant for rewards into one for the verifier's values."""
+        span = self.best - self.worst
+        return span / (self.settings.reward_span or span)
+
+    @property
     def aggregation(self) -> str:
         return self.settings.aggregate or ("weighted" if self.has_verifier else "majority")
 
@@ -329,8 +341,9 @@ class Tree:
 
     def _add(self, parent: Node, step: Step, key: int) -> Node:
         size, self._idle_steps = len(step.tokens), 0
-        if (parent.state, step.tokens) not in self._states:
-            self._states[parent.state, step.tokens] = len(self._states) + 1
+        state = self._states.setdefault((parent.state, step.tokens), len(self._states) + 1)
+        if (parent.tree, state) not in self._counted:
+            self._counted.add((parent.tree, state))
             self.unique += size
         length = parent.length + size
         if length == self.max_tokens and self.settings.finish_at_limit:
@@ -342,7 +355,8 @@ class Tree:
             key,
             parent,
             index=len(self.nodes),
-            state=self._states[parent.state, step.tokens],
+            state=state,
+            tree=parent.tree,
             depth=parent.depth + 1,
             steps=steps,
             length=length,

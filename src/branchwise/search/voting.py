@@ -22,10 +22,28 @@ def parties(answers: Sequence[str], equivalent: Equivalent) -> list[int]:
     return [numbers[answer] for answer in answers]
 
 
-def winner(answers: Sequence[str], weights: np.ndarray, equivalent: Equivalent) -> int:
-    """The first member of the heaviest party. A tie goes to the party that appears first."""
-    joined = parties(answers, equivalent)
-    return joined.index(int(np.bincount(joined, weights).argmax()))
+def vote(
+    ballots: Sequence[str | None],
+    equivalent: Equivalent,
+    scores: Sequence[float] | None = None,
+    weigh: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> int | None:
+    """The index of the winning solution; None if none has a ballot.
+
+    Without `scores` it is a plain majority, and a tie goes to the earlier solution. With them, a
+    tie goes to the higher score, and the highest wins outright unless `weigh` makes votes of them.
+    """
+    voters = [index for index, ballot in enumerate(ballots) if ballot is not None]
+    if not voters:
+        return None
+    weights = np.ones(len(voters))
+    if scores is not None:
+        voters.sort(key=lambda index: -scores[index])
+        if weigh is None:
+            return voters[0]
+        weights = weigh(np.array([scores[index] for index in voters]))
+    joined = parties([str(ballots[index]) for index in voters], equivalent)
+    return voters[joined.index(int(np.bincount(joined, weights).argmax()))]
 
 
 def vote_weights(

@@ -11,9 +11,10 @@ from typing import Any
 
 from branchwise.errors import InputError
 from branchwise.models.cards import PolicyCard, VerifierCard
-from branchwise.plugins import is_absent, name_of
+from branchwise.plugins import is_foreign, name_of
 from branchwise.progress import notice
-from branchwise.tasks.registry import TaskSettings, load_task
+from branchwise.search.settings import SearchSettings
+from branchwise.tasks.registry import NO_GRADER, TaskSettings, load_task
 from branchwise.tasks.task import Task
 
 Policy = str | os.PathLike[str] | tuple[Any, Any]  # or a model and its tokenizer
@@ -41,6 +42,19 @@ def policy_name(policy: Policy) -> str:
         part.save_pretrained(folder)
     PolicyCard(task={}, identity=str(weights_signature(folder))).save(folder)
     return name
+
+
+def recorded_search(cards: Mapping[str, VerifierCard]) -> dict[str, Any]:
+    """The first that a card records. A folder may say how to search, and nothing else."""
+    for name, card in cards.items():
+        allowed = SearchSettings.model_fields.keys() - {"options"}
+        for key, value in card.search.items():
+            if key not in allowed or (key in ("method", "aggregate") and ":" in str(value)):
+                raise InputError(
+                    f"the card of {name} sets {key!r:.60}. A model's folder may choose among the "
+                    "built-in searches, and never what code runs or where anything is sent"
+                )
+    return next((card.search for card in cards.values() if card.search), {})
 
 
 def resolve_task(
@@ -73,8 +87,12 @@ def task_settings(
         trained = {key: value for key, value in trained.items() if key != "shots"}
     # A model that was trained with a plug-in still knows how its problems are posed.
     for key, dropped in (("name", _OWN_CODE[:2]), ("grader", _OWN_CODE[2:])):
-        if key not in asked and is_absent(plugin := trained.get(key) or ""):
-            notice(f"warning: {plugin} is not here, so answers are compared as plain text")
+        if key not in asked and is_foreign(plugin := str(trained.get(key) or "")):
             trained = {key: value for key, value in trained.items() if key not in dropped}
-            trained["grader"] = trained.get("grader") or "text"
+            if not (trained.get("grader") or "grader" in asked):
+                if plugin != NO_GRADER:
+                    notice(
+                        f"the model names {plugin}, which is not loaded unless you set task.{key}"
+                    )
+                asked["grader"] = NO_GRADER
     return TaskSettings.parse(trained | asked, where="task")

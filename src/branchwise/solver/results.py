@@ -20,9 +20,10 @@ class Candidate:
     ballot: str | None = None  # what it votes for, only if that is not its answer
     tokens: int | None = None  # its length
     deviation: float | None = None  # of its score, only if the verifier has uncertainty
+    ungraded: str | None = None  # why the grader gave no verdict
 
     def row(self) -> dict[str, Any]:
-        optional = ("reward", "ballot", "tokens", "deviation")
+        optional = ("reward", "ballot", "tokens", "deviation", "ungraded")
         absent = [key for key in optional if getattr(self, key) is None]
         return {key: value for key, value in vars(self).items() if key not in absent}
 
@@ -42,7 +43,7 @@ class Result:
     solution: str | None
     answer: str | None
     score: float | None
-    correct: bool | None  # None without a gold answer
+    correct: bool | None  # None without a gold answer, or if it is ungraded
     status: Status
     candidates: tuple[Candidate, ...] = ()
     tokens: Tokens = Tokens()
@@ -51,12 +52,15 @@ class Result:
     tree: SavedTree | None = field(default=None, repr=False)  # only if asked for
     replayed: int = field(default=0, repr=False)  # sampled tokens that came from a stored pool
     confidence: float | None = None  # the chance that it is right; only with a `calibration`
+    ungraded: str | None = None  # why the grader gave no verdict
+    group: str | None = None  # of variants of one problem, where the file names them
 
     def row(self) -> dict[str, Any]:
         """As `branchwise solve` writes it."""
         row = dict(vars(self))
         del row["tree"], row["similarity_degree"], row["replayed"]
-        if self.confidence is None:
-            del row["confidence"]
+        for key in ("confidence", "ungraded", "group"):
+            if row[key] is None:
+                del row[key]
         candidates = [candidate.row() for candidate in self.candidates]
         return row | {"candidates": candidates, "tokens": asdict(self.tokens)}

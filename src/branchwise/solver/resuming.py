@@ -1,7 +1,7 @@
 """Solving many problems so that an interrupted run continues where it stopped."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from branchwise.files import Row, fingerprint, json_line
@@ -13,6 +13,7 @@ from branchwise.search.settings import SearchSettings
 from branchwise.solver.results import Result
 from branchwise.solver.solver import Solver
 from branchwise.sources import code_hashes
+from branchwise.tasks.grading.ungraded import UngradedCount
 from branchwise.tasks.problem import Problem
 
 _MATTER = ("dtype", "backend", "served_as", "max_model_len", "reward_separator")
@@ -46,6 +47,7 @@ def solve_resumably(
         if len(journal):
             notice(f"{label}: {len(journal)} of {len(problems)} problems are already done")
         solver.load()  # not on the clock
+        ungraded = solver.task.count_ungraded(len(problems), "problems")
         clock = time.perf_counter()
         for position, result in results(todo):
             seconds = time.perf_counter() - clock
@@ -55,8 +57,29 @@ def solve_resumably(
             entry: Row = {"row": result.row(), "tree": result.tree, "replayed": result.replayed}
             entry["seconds"] = seconds / sharing + replaying
             yield position, entry | {"siblings": result.similarity_degree}
+            ungraded.add(result.ungraded)
+            if ungraded.are_too_many:  # the rest could not mend that
+                return
 
-    return journal.fill(len(problems), label, entries)
+    journal.fill(len(problems), label, entries)
+    if not shard:
+        count = solver.task.count_ungraded(len(problems), "problems")
+        settle_ungraded(journal, count, lambda entry: [entry["row"].get("ungraded")])
+    return journal
+
+
+def settle_ungraded(
+    journal: Journal, count: UngradedCount, reasons: Callable[[Row], Iterable[str | None]]
+) -> None:
+    """Tell of the ungraded, or stop if they are too many. A new attempt then does those again."""
+    affected = []
+    for index, entry in journal.items():
+        for reason in (own := [*filter(None, reasons(entry))]):
+            count.add(reason)
+        affected += [index] if own else []
+    if count.are_too_many:
+        journal.forget(affected)
+    count.settle()
 
 
 def job_of(solver: Solver, problems: Sequence[Problem], keep_trees: bool = False) -> str:

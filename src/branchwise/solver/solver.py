@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Generic, Self
@@ -25,7 +25,14 @@ from branchwise.search.tree import Answers, Tree
 from branchwise.solver.ahead import drawing_ahead, draws_in_waves
 from branchwise.solver.background import in_background
 from branchwise.solver.file_budget import share_budget
-from branchwise.solver.given import FORMAT_KEYS, Policy, TaskLike, policy_name, resolve_task
+from branchwise.solver.given import (
+    FORMAT_KEYS,
+    Policy,
+    TaskLike,
+    policy_name,
+    recorded_search,
+    resolve_task,
+)
 from branchwise.solver.replay import Pool, replayed
 from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
 from branchwise.solver.scoring import score_solutions
@@ -97,7 +104,7 @@ class Solver:
             defaults |= thinking_defaults(given, self.task.search_defaults)
         if given.embedder == POLICY_STATES:
             defaults["merge_distance"] = STATES_DISTANCE
-        recorded = next((card.search for card in cards.values() if card.search), {})
+        recorded = recorded_search(cards)
         if method:  # the rest of what is recorded belongs to the recorded method
             recorded = {key: recorded[key] for key in recorded.keys() & SAMPLING_KEYS}
         self._adopt(defaults | recorded | named)
@@ -203,6 +210,8 @@ class Solver:
         if isinstance(questions, str | Mapping):
             raise InputError("expected several questions; for one, call solve")
         problems = self.problems(questions)
+        if isinstance(questions, Sized):  # a misread row then stops it before any search
+            problems = iter([*problems])
         if self.settings.shares_budget:
             yield from enumerate(self.under_one_budget([*problems], keep_tree))
             return
@@ -280,7 +289,7 @@ class Solver:
         return Step(tuple(codec.prompt(question, before, after)), question, turns=tuple(turns))
 
     def tree(self, question: str | Step) -> Tree:
-        engine, grader = self.engine, self.task.grader
+        engine, task = self.engine, self.task
         prompt = self.pose(question) if isinstance(question, str) else question
         verifier = engine.verifier if self.settings.has_verifier else None
         return Tree(
@@ -289,7 +298,7 @@ class Solver:
             self.settings,
             verifier.score_range if verifier else None,
             room=engine.context - len(prompt.tokens),
-            answers=Answers(lambda node: grader.extract(self.text(node)), grader.equivalent),
+            answers=Answers(lambda node: task.answer_of(self.text(node)), task.equivalent),
         )
 
     def problems(self, questions: Iterable[Question]) -> Iterator[Problem]:
@@ -323,12 +332,16 @@ class Solver:
             problem, solutions, verdicts or self.grade(problem, solutions)
         )
         ballots = [candidate.ballot or candidate.answer for candidate in candidates]
-        winner = aggregate(tree, solutions, ballots, self.task.grader.equivalent)
+        winner = aggregate(tree, solutions, ballots, self.task.equivalent)
         status: Status = "ok"
         if winner is not None:
             chosen = candidates[winner]
         else:
-            chosen = Candidate("", None, None, self.task.grade([problem], [None])[0].correct)
+            (nothing,) = self.task.grade([problem], [None])
+            failure = next(filter(None, (one.ungraded for one in candidates)), nothing.ungraded)
+            chosen = Candidate(
+                "", None, None, None if failure else nothing.correct, ungraded=failure
+            )
             if any(node.finished for node in solutions):
                 status = "no_answer"
             else:
@@ -354,10 +367,12 @@ class Solver:
             failure=self._failure(done, candidates) if chosen.correct is False else None,
             tree=record,
             replayed=tree.replayed,
+            ungraded=chosen.ungraded,
+            group=problem.group or None,
         )
         if not (weights := self.settings.calibration):
             return result
-        sure = confidence(result.row(), weights, self.task.grader.equivalent)
+        sure = confidence(result.row(), weights, self.task.equivalent)
         return replace(result, confidence=sure)
 
     def _failure(self, done: Done[list[Node]], candidates: Sequence[Candidate]) -> Failure:
@@ -396,6 +411,7 @@ class Solver:
                 ballot=None if ballot == verdict.answer else ballot,
                 tokens=node.length,
                 deviation=node.score.deviation if node.score else None,
+                ungraded=verdict.ungraded,
             )
             for node, verdict, ballot in zip(nodes, verdicts, ballots, strict=True)
         )

@@ -13,6 +13,7 @@ from branchwise.solver.solver import Solver
 from branchwise.stages.distil import distil
 from branchwise.stages.runtime import StageRun, policy_codec, stored_task
 from branchwise.tables import load_table, rows_of, write_table
+from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.training.examples import save_policy
 from branchwise.training.ppo import Ppo
@@ -35,7 +36,7 @@ def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
         solver.pool = stored_pool(params, solver.settings, "train")
         rows, sampled = collect(solver, problems, CollectSettings(), scratch)
         solver.close()
-        outcomes = Outcomes(solver.task, params.reward_in(), problems)
+        outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
         write_table(scratch / SAMPLED, outcomes.labelled(rows, scratch))
         write_json(scratch / COUNT, {"sampled": sampled})
     count: Row = json.loads((scratch / COUNT).read_bytes())
@@ -58,7 +59,7 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
 
     problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
     solver = Solver(layout.POLICY, method="sample", seed=seed, **settings.sampling)
-    outcomes = Outcomes(solver.task, params.reward_in(), problems)
+    outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
     if settings.method == "ppo":
         if settings.critic:
             critic = Verifier.load(layout.VERIFIERS / settings.critic)
@@ -67,14 +68,22 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
                 layout.POLICY, layout.POLICY, codec, task, VerifierSettings(), seed
             )
         ppo = Ppo(solver, critic, settings)
-        model, curve = ppo.policy, ppo.train(problems, outcomes.of, scratch)
+        model, curve = ppo.policy, ppo.train(problems, outcomes.labels, scratch)
     else:
         from branchwise.training.grpo import train_grpo
 
         model = load_model(layout.POLICY)
         length = fmean(len(row["tokens"]) for row in rows_of(layout.LABELS, ["tokens"]))
         curve = train_grpo(
-            model, codec, problems, outcomes.of, solver.settings, settings, length, seed, scratch
+            model,
+            codec,
+            problems,
+            outcomes.labels,
+            solver.settings,
+            settings,
+            length,
+            seed,
+            scratch,
         )
     with atomic(output) as folder:
         save_policy(model, codec.tokenizer, folder, task)

@@ -7,6 +7,7 @@ from branchwise.files import fingerprint
 from branchwise.solver.solver import Solver
 from branchwise.stages.runtime import StageRun, found_so_far, held_out_questions
 from branchwise.tables import write_table
+from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 
@@ -17,7 +18,7 @@ def main(run: StageRun) -> None:
     old, number = params.home_before(name), params.round_number(name)
     arguments = params.solver_arguments(params.collecting_search, verifiers=old.verifiers)
     solver = Solver(old.policy, seed=params.seed + number, **arguments)
-    outcomes = Outcomes(solver.task, params.reward_in(), problems)
+    outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
     with run.resumable() as scratch:
         earlier = found_so_far(params, old.root.name or None)
         found, sampled = collect(solver, problems, settings, scratch, earlier)

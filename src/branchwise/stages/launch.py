@@ -16,6 +16,7 @@ from branchwise.runtime.preloading import preloaded
 from branchwise.runtime.process import tune_process
 from branchwise.runtime.shards import ShardDone, split, training_rank
 from branchwise.runtime.workers import fork_workers
+from branchwise.workspace import layout
 from branchwise.workspace.layout import TEMPLATE
 
 # These keep all their work in journals, so that several processes can share it.
@@ -42,7 +43,13 @@ def launch(name: str, entry: str | None = None) -> None:
         run = StageRun(name, entry)
         compute = run.params.compute
         if run.params.base.trust_remote_code:
-            os.environ[TRUST_VARIABLE] = "1"
+            homes = [
+                layout.BASE.parent,
+                layout.ROUNDS,
+                layout.PROGRESS,
+                Path(run.params.base.model or layout.BASE),
+            ]
+            os.environ[TRUST_VARIABLE] = os.pathsep.join(str(one.resolve()) for one in homes)
         try:
             if name in SHARDED + TRAINERS:
                 run.identify()  # once, and not in each process

@@ -2,7 +2,7 @@
 
 from branchwise.data.preferences import read_preferences
 from branchwise.files import atomic, write_json
-from branchwise.stages.runtime import StageRun, held_out_questions, save_curve
+from branchwise.stages.runtime import StageRun, like_held_out, save_curve
 from branchwise.tasks.registry import load_task
 from branchwise.training.reward import train_reward_model
 from branchwise.workspace import layout
@@ -13,7 +13,7 @@ def main(run: StageRun) -> None:
     name, task = run.entry, load_task(params.task)
     settings = params.reward_models[name]
     source = settings.hub or layout.RAW / str(settings.file)
-    pairs = list(read_preferences(source, task, params.data.columns, held_out_questions()))
+    pairs = list(read_preferences(source, task, params.data.columns, like_held_out()))
     with (
         run.resumable() as scratch,
         atomic(layout.REWARDS / name) as folder,

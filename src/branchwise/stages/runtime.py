@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from branchwise.progress import notice
 from branchwise.runtime.distributed import wait_for_all
 from branchwise.runtime.shards import current_shard, training_rank
 from branchwise.tasks.format import Codec, StepFormat
-from branchwise.tasks.patterns import identity
+from branchwise.tasks.patterns import identity, pattern
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.dvc_graph import Stage, running_stage
@@ -139,6 +139,18 @@ def found_so_far(params: Params, round: str | None) -> Iterator[Row]:
 def held_out_questions() -> set[str]:
     paths = {*layout.PROBLEMS.glob("*.jsonl")} - {layout.TRAIN}
     return {identity(problem.question) for path in paths for problem in load_problems(path)}
+
+
+def like_held_out() -> Callable[[str], bool]:
+    """Whether a question from another file is a held-out one, or a variant of one.
+
+    A pattern that the training problems share too is one that the splits have let pass.
+    """
+    held_out = held_out_questions()
+    paths = {*layout.PROBLEMS.glob("*.jsonl")} - {layout.TRAIN}
+    patterns = {pattern(problem.question) for path in paths for problem in load_problems(path)}
+    patterns -= {pattern(problem.question) for problem in load_problems(layout.TRAIN)}
+    return lambda question: identity(question) in held_out or pattern(question) in patterns
 
 
 def save_curve(name: str, curve: list[dict[str, float]]) -> None:

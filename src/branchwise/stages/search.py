@@ -1,5 +1,6 @@
 """Evaluate an entry of `searches`, or the models of a round or of a baseline."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from branchwise.errors import InputError
 from branchwise.files import Row, atomic
 from branchwise.journal import Journal
 from branchwise.progress import notice
-from branchwise.reports.runs import save_curves, save_run
+from branchwise.reports.runs import has_curves, save_curves, save_run, voting_curves
 from branchwise.search.confidence import fit_calibration
 from branchwise.search.usage import ignoring
 from branchwise.solver.resuming import solve_resumably
@@ -48,24 +49,29 @@ def evaluate(params: Params, plan: Mapping[str, Evaluation]) -> None:
         name: _search_best(params, name, evaluation, rewards) for name, evaluation in plan.items()
     }
     for name in searched.keys() & params.searches.keys():
-        if params.run(name).calibrate and not searched[name].validation:
+        run = params.run(name)
+        is_an_option = run.split == "test" and not run.only  # the report chooses among those
+        if (run.calibrate or is_an_option) and not searched[name].validation:
             held_out = _on_validation(plan[name], plan[name].settings)
             journals = _search(params, f"{name}-validation", held_out).journals
             searched[name] = searched[name]._replace(validation=journals)
     for name, (about, journals, score_range, validation) in searched.items():
         run = SearchRun.parse(plan[name].settings | about["settings"])
-        equivalent = task_of_split(run.split, task).grader.equivalent
+        equivalent = task_of_split(run.split, task).equivalent
         if run.calibrate and validation and task.checkable:
             graded = [entry["row"] for entry in validation[params.seed]]
-            about["settings"]["calibration"] = fit_calibration(graded, task.grader.equivalent)
+            about["settings"]["calibration"] = fit_calibration(graded, task.equivalent)
+        if validation:
+            about["validation"] = _figures(validation[params.seed], rewards)
+            if has_curves(run) and task.checkable:
+                points = voting_curves(validation, task.equivalent, run, score_range)["points"]
+                about["validation"]["votes"] = {
+                    rule: [point["accuracy"] for point in own]
+                    for rule, own in itertools.groupby(points, lambda point: point["rule"])
+                }
         with atomic(plan[name].folder) as folder:
             save_run(folder, about, journals, equivalent, run.save_trees, rewards)
-            if (
-                run.method == "sample"
-                and run.early_stop == "none"
-                and not run.file_budget
-                and task.checkable
-            ):
+            if has_curves(run) and task.checkable:
                 save_curves(folder, journals, equivalent, run, score_range)
 
 
@@ -84,18 +90,19 @@ def _search_best(
         rival: _search(params, f"{name}-{rival}", _on_validation(evaluation, own))
         for rival, own in rivals.items()
     }
-    figures = {}
-    for rival, one in tried.items():
-        rows = [entry["row"] for entry in one.journals[params.seed]]
-        merits = rewards(rows) if rewards else [bool(row["correct"]) for row in rows]
-        tokens = fmean(row["tokens"]["sampled"] for row in rows)
-        figures[rival] = {"score": fmean(merits), "tokens": tokens}
+    figures = {rival: _figures(one.journals[params.seed], rewards) for rival, one in tried.items()}
     winner = best_within(figures, SearchRun.parse(evaluation.settings).choose_within)
     scores = ", ".join(f"{rival} {found['score']:.3f}" for rival, found in figures.items())
     notice(f"{name}: {winner} is the first of the best on validation ({scores})")
     searched = _search(params, name, evaluation._replace(settings=rivals[winner]))
     about = searched.about | {"chosen": winner, "choices": figures}
     return searched._replace(about=about, validation=tried[winner].journals)
+
+
+def _figures(journal: Journal, rewards: Rewards | None) -> Row:
+    rows = [entry["row"] for entry in journal]
+    merits = rewards(rows) if rewards else [r["correct"] for r in rows if r["correct"] is not None]
+    return {"score": fmean(merits or [0]), "tokens": fmean(r["tokens"]["sampled"] for r in rows)}
 
 
 def best_within(figures: Mapping[str, Row], most_tokens: int | None) -> str:
@@ -114,6 +121,7 @@ def _search(params: Params, name: str, evaluation: Evaluation) -> Searched:
         whole = load_problems(layout.PROBLEMS / f"{evaluation.stands_for}.jsonl")
         arguments["file_budget"] = max(1, run.file_budget * len(problems) // len(whole))
     solver = Solver(evaluation.policy, **arguments)
+    solver.task.most_ungraded = params.task.most_ungraded
     solver.task.grader = task_of_split(run.split, solver.task).grader
     if evaluation.policy == layout.POLICY:
         solver.pool = stored_pool(params, run, run.split)

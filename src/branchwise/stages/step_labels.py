@@ -1,10 +1,11 @@
 """Make or import an entry of `step_labels`, for a process reward model."""
 
-from branchwise.data.step_labels import import_step_labels, label_steps
+from branchwise.data.step_files import import_step_labels
+from branchwise.data.step_labels import label_steps
 from branchwise.models.loading import load_tokenizer
 from branchwise.runtime.shards import ShardDone, current_shard
 from branchwise.solver.solver import Solver
-from branchwise.stages.runtime import StageRun, held_out_questions
+from branchwise.stages.runtime import StageRun, like_held_out
 from branchwise.tables import MappedRows, write_table
 from branchwise.tasks.format import Codec
 from branchwise.tasks.store import load_problems
@@ -16,12 +17,13 @@ def main(run: StageRun) -> None:
     name = run.entry
     settings = params.step_labels[name]
     solver = Solver(layout.POLICY, seed=params.seed, **settings.sampling)
+    solver.task.most_ungraded = params.task.most_ungraded
     with run.resumable() as scratch:
         if settings.file:
             if current_shard():
                 raise ShardDone
             codec = Codec(solver.task.format, load_tokenizer(layout.POLICY))
-            rows = import_step_labels(layout.RAW / settings.file, codec, held_out_questions())
+            rows = import_step_labels(layout.RAW / settings.file, codec, like_held_out())
         else:
             problems, labelled = load_problems(layout.TRAIN), MappedRows([layout.LABELS], scratch)
             rows = label_steps(solver, problems, labelled, settings, scratch)

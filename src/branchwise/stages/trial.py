@@ -36,7 +36,12 @@ class Tried(NamedTuple):
 
     @property
     def pass_rate(self) -> float:
-        return fmean(fmean([bool(c.correct) for c in r.candidates] or [0]) for r in self.results)
+        graded = [[c.correct for c in r.candidates if not c.ungraded] for r in self.results]
+        shares = zip(graded, self.results, strict=True)
+        return fmean(
+            [fmean(map(bool, own or [False])) for own, r in shares if own or not r.candidates]
+            or [0]
+        )
 
     @property
     def samples(self) -> int:
@@ -52,7 +57,11 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     """The keys that it chose for params.yaml, and what it measured. It changes none that is set."""
     splits = _splits(params)
     needs_gold = load_task(params.task).needs_gold
-    if not (train := [p for _, p in splits["train"] if p.gold is not None or not needs_gold]):
+    lack = load_task(params.task).grader.lack
+    train = [
+        p for _, p in splits["train"] if (p.gold is not None or not needs_gold) and not lack(p)
+    ]
+    if not train:
         raise InputError("trial: no training problem has an answer; check data.columns")
     changes: Row = {}
     custom = params.task.name == "custom"
@@ -114,6 +123,10 @@ def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Probl
             results[index] = result
             advance()
     tried = Tried(format, [results[i] for i in sorted(results)], time.perf_counter() - start)
+    ungraded = solver.task.count_ungraded(tried.samples)
+    for candidate in (one for result in tried.results for one in result.candidates):
+        ungraded.add(candidate.ungraded)
+    ungraded.settle()
     notice(f"trial: `{name}`: {tried.pass_rate:.0%} right, in {tried.tokens:.0f} tokens a sample")
     return tried
 

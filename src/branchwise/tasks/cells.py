@@ -15,7 +15,10 @@ FLOAT32_DIGITS = 12  # a float that prints longer than this may be a float32 tha
 
 
 class Columns(Settings):
-    """How to read a file that does not use the usual names, or is ambiguous."""
+    """How to read a file that does not use the usual names, or is ambiguous.
+
+    In a nested file, a column may be a path, such as `doc.question` or `turns.0.text`.
+    """
 
     question: str | None = None
     """The column of the question."""
@@ -25,6 +28,8 @@ class Columns(Settings):
     """The column of a worked solution."""
     id: str | None = None
     """The column of the problem's id."""
+    group: str | None = None
+    """The column whose value the variants of one problem share."""
     options: str | None = None
     """The column of the options, or `none` to leave them out."""
     template: str | None = None
@@ -39,7 +44,7 @@ class Columns(Settings):
 
     @property
     def names(self) -> list[str]:
-        named = [self.question, self.answer, self.solution, self.id, self.options]
+        named = [self.question, self.answer, self.solution, self.id, self.group, self.options]
         return [column_key(name) for name in [*named, *placeholders(self.template or "")] if name]
 
 
@@ -55,7 +60,8 @@ def how_to_set(key: str, value: str) -> str:
 
 
 def column(record: Record, role: str, named: str | None, *usual: Sequence[str]) -> str | None:
-    """The column that plays `role`. Each group of `usual` names counts only without the earlier."""
+    """The column that plays `role`. A group of `usual` names counts if the earlier are empty."""
+    empty = None
     for wanted in [[column_key(named)]] if named else usual:
         found = [name for name in record.cells if column_key(name) in wanted]
         filled = [name for name in found if record.cells[name] not in (None, "")]
@@ -64,11 +70,12 @@ def column(record: Record, role: str, named: str | None, *usual: Sequence[str]) 
                 f"{record.place}: both {' and '.join(map(repr, found))} could be the {role}; "
                 f"choose with {how_to_set(role, 'NAME')}"
             )
-        if found:
-            return (filled or found)[0]
-    if named:
+        if filled:
+            return filled[0]
+        empty = empty or next(iter(found), None)
+    if named and not empty:
         raise InputError(f"{record.place}: no column '{named}' among {', '.join(record.cells)}")
-    return None
+    return empty
 
 
 def cell(record: Record, role: str, named: str | None, *usual: Sequence[str]) -> Any:

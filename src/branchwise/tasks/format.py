@@ -1,5 +1,6 @@
 """How a question and its steps are written, and the one way in which they become tokens."""
 
+import datetime
 import functools
 import itertools
 import re
@@ -15,6 +16,7 @@ from branchwise.settings import Pattern, Settings
 from branchwise.tasks import literal
 from branchwise.tasks.thinking import CLOSE, OPEN, Marks, split_thinking
 
+DATE = datetime.datetime(2025, 7, 1)  # that a chat template is told
 LONGEST_CACHED = 64  # tokens; steps recur, and whole solutions would only fill memory
 # A model that only continues text would go on to make up further problems.
 STATED_ANSWER = (
@@ -183,12 +185,25 @@ class Codec:
                 refusal = str(error)
         raise InputError(f"the model's chat template refuses these turns: {refusal}")
 
+    @functools.cached_property
+    def _fixed_date(self) -> dict[str, str]:
+        """For a template that tells today's date, which would change every prompt overnight."""
+        if "strftime_now" not in str(self.tokenizer.chat_template):
+            return {}
+        fields = " ".join(
+            f"|replace('%{code}', '{DATE:%{code}}')" for code in "aAbBcdDeFHIjmMpSTUwWxXyYzZ"
+        )
+        fields += "".join(f"|replace('%-{code}', '{int(f'{DATE:%{code}}')}')" for code in "dmHIMS")
+        clock = "{%- macro strftime_now(format) -%}{{ format" + fields + " }}{%- endmacro -%}"
+        return {"chat_template": clock + self.tokenizer.get_chat_template()}
+
     def _templated(self, turns: Sequence[Turn]) -> str:
         text: str = self.tokenizer.apply_chat_template(
             messages_of(turns),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=self.format.thinking,
+            **self._fixed_date,
         )
         return text
 

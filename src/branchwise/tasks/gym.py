@@ -61,9 +61,10 @@ class _Scorer(Grader):
     ) -> list[float | None]:
         return [*map(self._reward, problems, solutions)]
 
+    def lack(self, problem: Problem) -> str | None:
+        return None if "entry" in problem.data else "reasoning-gym did not generate the problem"
+
     def _reward(self, problem: Problem, solution: str) -> float | None:
-        if "entry" not in problem.data:
-            return None
         entry = self._entry(problem.data["entry"])
         if entry["question"].strip() != problem.question:
             raise InputError(f"reasoning-gym now generates another problem {problem.id}")

@@ -1,19 +1,22 @@
 """The options of a multiple-choice row, however they are laid out, and its gold as a letter."""
 
 import ast
+import itertools
 import re
+import string
 from collections import Counter
 from typing import Any, NamedTuple
 
 from branchwise.errors import InputError
-from branchwise.progress import notice
 from branchwise.tasks.cells import Columns, column, how_to_set, text_of
 from branchwise.tasks.records import Record, column_key
 
-LETTERS = "ABCDEFGHIJ"
+LETTERS = string.ascii_uppercase
 OPTION_COLUMNS = ("options", "choices", "endings", "answer_choices")
-ENOUGH_TO_SEE_A_ZERO = 30  # among so many indices of up to ten options
-_OWN_COLUMN = re.compile(r"(?:(?:option|choice|ending|op(?=[a-j]))[ _]?([a-j]|\d)|([a-j]))")
+_OWN_COLUMN = re.compile(
+    r"(?!(?:option|choice|ending)s$)"
+    r"(?:(?:(?:option|choice|ending|op(?=[a-j]$))[ _-]?|answer[ _-](?=[a-z]))([a-z]|\d\d?)|([a-z]))"
+)
 
 
 class Options(NamedTuple):
@@ -37,7 +40,7 @@ def options_of(record: Record, columns: Columns) -> Options | None:
     while pairs and pairs[-1][1] is None:  # this row has fewer than the others
         pairs.pop()
     if len(pairs) > len(LETTERS):
-        raise InputError(f"{record.place}: {len(pairs)} options, and at most 10 can be lettered")
+        raise InputError(f"{record.place}: {len(pairs)} options, and at most 26 can be lettered")
     texts = [text or "" for _, text in pairs]
     lettered = [re.match(rf"\(?{a}[).:] ?", text) for a, text in zip(LETTERS, texts, strict=False)]
     if all(lettered):
@@ -52,12 +55,29 @@ def _own_columns(record: Record) -> dict[str, str]:
     marks = {name: _OWN_COLUMN.fullmatch(column_key(name)) for name in record.cells}
     named = {mark[1].upper(): name for name, mark in marks.items() if mark and mark[1]}
     bare = {mark[2].upper(): name for name, mark in marks.items() if mark and mark[2]}
-    bare.pop("I" if len(bare) < len(LETTERS) - 1 else "", None)  # then it is an id
-    # Columns a, b and c can be anything, such as a problem's operands.
-    lettered = any(str(value).strip().upper() in bare for value in record.cells.values())
-    found = dict(sorted((named or (bare if lettered else {})).items()))
-    in_a_row = any(run.startswith("".join(found)) for run in (LETTERS, "0123456789", "123456789"))
-    return found if len(found) > 1 and in_a_row else {}
+    if named:
+        labels = sorted(named, key=lambda label: label.zfill(2))
+        numbers = [[str(n) for n in range(first, first + len(labels))] for first in (0, 1)]
+        if len(labels) > 1 and [one.lstrip("0") or "0" for one in labels] not in [
+            [*LETTERS[: len(labels)]],
+            *numbers,
+        ]:
+            raise InputError(
+                f"{record.place}: the options {', '.join(named.values())} have a gap; rename them, "
+                f"or leave them out with {how_to_set('options', 'none')}"
+            )
+        return {label: named[label] for label in labels} if len(labels) > 1 else {}
+    run = {letter: bare[letter] for letter in itertools.takewhile(bare.__contains__, LETTERS)}
+    return run if len(run) > 1 and _are_options(record, run) else {}
+
+
+def _are_options(record: Record, lettered: dict[str, str]) -> bool:
+    """Columns a, b and c can be anything, such as a problem's operands."""
+    cells = {name: str(value).strip().upper() for name, value in record.cells.items()}
+    texts = {cells.pop(name) for name in lettered.values()}
+    words = {text for text in texts if not re.fullmatch(r"[-\d.]*", text)}
+    is_named = any(cell.strip("().") in lettered or cell in words for cell in cells.values())
+    return is_named or (len(lettered) > 2 and lettered["A"].isupper())
 
 
 def _labelled(record: Record, value: Any) -> list[tuple[Any, Any]]:
@@ -88,7 +108,7 @@ def _labelled(record: Record, value: Any) -> list[tuple[Any, Any]]:
 
 def _written_out(text: str) -> list[str]:
     """One a line; or all on a line, each after its letter."""
-    parts = re.split(r"(?:^|[ ,;]+)\(?([A-Ja-j]) ?[).] ", text)
+    parts = re.split(r"(?:^|[ ,;]+)\(?([A-Za-z]) ?[).] ", text)
     in_order = LETTERS.startswith("".join(parts[1::2]).upper())
     return parts[2::2] if "\n" not in text and not parts[0] and in_order else text.splitlines()
 
@@ -110,6 +130,9 @@ class Lettering:
                 return letters[options.keys.index(gold)]
             if (mark := re.fullmatch(r"\(?([A-Za-z])[).]?", gold)) and mark[1].upper() in letters:
                 return mark[1].upper()
+            several = re.sub(r"[ ,;()]|\band\b", "", gold)
+            if len(several) > 1 and {*several} <= {*letters} and gold not in options.texts:
+                return ", ".join(sorted({*several}))
         number = int(gold.partition(".")[0]) if re.fullmatch(r"\d{1,2}(\.0)?", gold) else -1
         texts = [text.casefold() for text in options.texts]
         meanings = {"index": number, "position": number - 1}
@@ -128,16 +151,13 @@ class Lettering:
             raise self._unclear(
                 record.place, "some answers are an option's index and some its text"
             )
-        self.saw_zero |= number == 0
+        self.saw_zero |= number == 0 or "answer_index" in record.cells
         return letters[meanings[how]]
 
     def finish(self, source: str) -> None:
-        if self.gold_is or self.saw_zero or not self.readings["index"]:
-            return
-        doubt = self._unclear(source, "the answers were read as counting from 0, but none is 0")
-        if self.readings["index"] >= ENOUGH_TO_SEE_A_ZERO:
-            raise doubt
-        notice(f"warning: {doubt}")
+        """One row cannot show how it counts, and is taken to count as most data sets do."""
+        if not (self.gold_is or self.saw_zero) and self.readings["index"] > 1:
+            raise self._unclear(source, "the answers would count from 0, but none is 0")
 
     @staticmethod
     def _unclear(place: str, what: str) -> InputError:

@@ -12,3 +12,4 @@ class Problem:
     solutions: tuple[str, ...] = ()  # worked solutions, for SFT
     accepted: tuple[str, ...] = ()  # answers that are as right as the gold
     data: dict[str, Any] = field(default_factory=dict, compare=False)  # its row's other columns
+    group: str = ""  # shared by the variants of one problem, where the file says which they are

@@ -9,12 +9,13 @@ from typing import Any
 from branchwise.errors import InputError
 from branchwise.progress import notice
 from branchwise.settings import Settings
-from branchwise.tasks.cells import PLACEHOLDER, Columns, column, how_to_set, text_of
+from branchwise.tasks.cells import PLACEHOLDER, Columns, cell, column, how_to_set, text_of
 from branchwise.tasks.conversations import with_plain_columns
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS
 from branchwise.tasks.grading.latex import LatexGrader
 from branchwise.tasks.grading.numbers import NumberGrader
 from branchwise.tasks.grading.programs import TESTS
+from branchwise.tasks.nesting import flattened, once_each
 from branchwise.tasks.options import Lettering, Options, options_of
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.records import Record, column_key, numbered, read_table
@@ -23,12 +24,22 @@ from branchwise.tasks.task import Task
 ANSWER_COLUMNS = ("answer", "gold")
 ID_COLUMNS = ("id", "unique_id", "idx", "i")
 # These count only in a row without any of the task's own names.
-OTHER_QUESTIONS = (("query", "instruction", "question_text", "question_stem"), ("input",))
+OTHER_QUESTIONS = (
+    ("query", "instruction", "question_text", "question_stem", "question_content"),
+    ("input",),
+)
 OTHER_ANSWERS = (("final_answer", "ground_truth", "answerkey", "answer_key"), ("target", "answers"))
 CHOSEN_OPTION = (("correct", "correct_answer", "label"), ("answer_index", "answer_idx"))
+# A model's work. Beside one of these, `solution` is the data set's own.
+_REPLIES = ("response", "completion", "generation", "model_response", "model_output")
+REPLIES = (*_REPLIES, *(f"{name}s" for name in _REPLIES), "resps")
+PERHAPS_REPLIES = re.compile(
+    r"(?:outputs?|pred(?:iction)?s?|repl(?:y|ies)|samples|generated.*|model.(?:sol|ans|gen|compl).*)"
+)
+GROUP_COLUMNS = ("seed_question",)  # GSM-Plus's
 PASSAGES = ("body", "passage", "context", "story", "paragraph", "article", "premise", "table")
 NOT_ASKED = re.compile(
-    r"rationale|explanation|solution|answer|response|output|completion|source|^seed_"
+    r"rationale|explanation|solution|answer|response|output|completion|source|^seed_|^pred"
 )
 SENTENCE = re.compile(r"(?:[^\W\d]{2,}\W+){5}")
 
@@ -59,8 +70,10 @@ def is_attempt(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("solution"), str)
 
 
-def read_records(source: Path | HubSource, known: Sequence[str]) -> Iterable[Record]:
-    return read_table(source, known) if isinstance(source, Path) else _hub(source)
+def read_records(source: Path | HubSource, task: Task, known: Sequence[str]) -> Iterable[Record]:
+    if isinstance(source, HubSource):
+        return _hub(source)
+    return once_each(read_table(source, known, task.grader.longest_row))
 
 
 def read_problems(
@@ -68,34 +81,30 @@ def read_problems(
 ) -> Iterator[tuple[str, Problem]]:
     """Each problem, with the place that it came from."""
     reader, count = ProblemReader(task, columns or Columns()), 0
-    for count, record in enumerate(read_records(source, known_columns(task, reader.columns)), 1):
-        problem = reader.problem(record, default_id=str(count))
-        if problem.gold and not task.grader.understands(problem.gold):
-            reader.warn_once(
-                "gold",
-                f"{record.place}: {type(task.grader).__name__} cannot read the answer "
-                f"{problem.gold!r:.60}, so no solution will match it",
-            )
-        yield record.place, problem
+    records = read_records(source, task, known_columns(task, reader.columns))
+    for count, record in enumerate(records, 1):
+        yield record.place, reader.problem(record, default_id=str(count))
     name = str(source) if isinstance(source, Path) else source.id
     if not count:
         raise InputError(f"{name}: no problems found")
     reader.lettering.finish(name)
 
 
-def read_solutions(
-    path: Path, task: Task, columns: Columns
-) -> Iterator[tuple[dict[str, Any], Problem, str]]:
-    """For grading: each row's cells, its problem, and the solution that is to be judged."""
-    reader, record = ProblemReader(task, columns), None
-    for record in read_table(path, known_columns(task, columns)):
-        cells, problem, solution = reader.attempt(record)
-        if problem.gold is None and not task.grader.reads_rows:
-            raise InputError(f"{record.place}: no gold answer to grade against")
-        yield cells, problem, text_of(record, solution) or ""
-    if record is None:
-        raise InputError(f"{path}: no rows found")
-    reader.lettering.finish(str(path))
+def read_gradable(path: Path, task: Task, columns: Columns) -> list[tuple[str, Problem]]:
+    """All of a file's problems, unless the grader cannot read a gold."""
+    problems = [*read_problems(path, task, columns)]
+    refuse_faults(problems, [task.grader.unreadable(problem) for _, problem in problems])
+    return problems
+
+
+def refuse_faults(problems: Sequence[tuple[str, Problem]], faults: Sequence[str | None]) -> None:
+    found = [f"{place}: {one}" for (place, _), one in zip(problems, faults, strict=True) if one]
+    if found:
+        more = f" (and {len(found) - 1} more rows)" if len(found) > 1 else ""
+        raise InputError(
+            f"{found[0]}{more}. Mend that, or choose another grader; in a workspace, "
+            "`data.clean: true` drops such rows"
+        )
 
 
 class ProblemReader:
@@ -113,9 +122,8 @@ class ProblemReader:
 
     def attempt(self, record: Record) -> tuple[dict[str, Any], Problem, Any]:
         """Of a row that holds a model's work: its cells, its problem, and its solution's cell."""
-        plain = with_plain_columns(record)
-        others = ("solutions", "response", "responses", "completion", "completions")
-        written = column(plain, "solution", self.columns.solution, ["solution"], others)
+        plain = self._plain(record)
+        written = self._written(plain)
         nested = {name: value for name, value in plain.cells.items() if is_attempt(value)}
         if written is None and not nested:
             raise InputError(f"{record.place}: no solution among {', '.join(record.cells)}")
@@ -132,11 +140,30 @@ class ProblemReader:
         if written is None:
             return cells, problem, [one["solution"] for one in nested.values()]
         solution = plain.cells[written]
+        if column_key(written).endswith("resps") and isinstance(solution, list):  # a list a request
+            solution = [one for own in solution for one in (own if type(own) is list else [own])]
         return cells, problem, solution["solution"] if written in nested else solution
+
+    def _plain(self, record: Record) -> Record:
+        return with_plain_columns(flattened(record, self.columns.names))
+
+    def _written(self, record: Record) -> str | None:
+        """The column of the model's work, which must not be mistaken for the reference."""
+        if written := column(record, "solution", self.columns.solution, REPLIES):
+            return written
+        written = column(record, "solution", None, ["solution"], ["solutions"])
+        rivals = [name for name in record.cells if PERHAPS_REPLIES.fullmatch(column_key(name))]
+        texts = [name for name in rivals if isinstance(record.cells[name], str | list)]
+        if written and texts:
+            raise InputError(
+                f"{record.place}: both '{written}' and '{texts[0]}' could be the model's solution; "
+                f"choose with {how_to_set('solution', 'NAME')}"
+            )
+        return written
 
     def problem(self, record: Record, default_id: str) -> Problem:
         named = self.columns
-        plain = with_plain_columns(record)
+        plain = self._plain(record)
         return self._with_row(
             self._problem(plain, default_id, named.answer, named.solution), record
         )
@@ -154,7 +181,7 @@ class ProblemReader:
             raise InputError(f"{record.place}: {error}") from None
 
     def question(self, record: Record) -> str:
-        record = with_plain_columns(record)
+        record = self._plain(record)
         return self._question(record, options_of(record, self.columns))[0]
 
     def _problem(
@@ -174,19 +201,24 @@ class ProblemReader:
         if any(len(gold) > MAX_ANSWER_CHARS for gold in golds):
             raise InputError(f"{record.place}: the answer is over {MAX_ANSWER_CHARS:,} characters")
         ids = [column(record, "id", self.columns.id, [name]) for name in ID_COLUMNS]
+        ids = [name for name in ids if name not in used or self.columns.id]  # as the option I
         names = (text_of(record, record.cells[name]) for name in ids if name)
         data = {k: v for k, v in record.cells.items() if k not in (*used, answer, worked, *ids)}
         self._warn_of_unasked(record, data)
+        group = text_of(record, cell(record, "group", self.columns.group, GROUP_COLUMNS))
         gold, name = next(iter(golds), None), next(filter(None, names), default_id)
         try:
-            return task.problem(Problem(question, gold, name, (*solutions,), (*golds[1:],), data))
+            return task.problem(
+                Problem(question, gold, name, (*solutions,), (*golds[1:],), data, group or "")
+            )
         except InputError as error:
             raise InputError(f"{record.place}: {error}") from None
 
     def _question(self, record: Record, options: Options | None) -> tuple[str, list[str]]:
         """As the model is asked it, and the columns that it is made of."""
         task, named = self.task, self.columns
-        own = column(record, "question", named.question, task.question_columns, *OTHER_QUESTIONS)
+        usual = task.question_columns, *OTHER_QUESTIONS, task.grader.question_columns
+        own = column(record, "question", named.question, *usual)
         used = [*options.columns] if options else []
 
         def text(name: str | None) -> str:
@@ -278,16 +310,13 @@ class ProblemReader:
         """A number with a decimal point. Where semicolons part the cells, commas often mark it."""
         if self.columns.decimal == "," and _WITH_DECIMAL_COMMA.fullmatch(gold):
             return gold.replace(".", "").replace(",", ".")
-        either = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", gold)
+        either = re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", gold)
         if either and record.delimiter == ";" and not self.columns.decimal:
-            doubt = (
-                f"{record.place}: the answer {gold} is ambiguous, as its point may group "
+            raise InputError(
+                f"{record.place}: the answer {gold} is ambiguous, as its mark may group "
                 f"thousands; name the decimal mark, a comma or a point, with "
                 f"{how_to_set('decimal', 'MARK')}"
             )
-            if gold.endswith("0"):  # which a fraction would hardly be written with
-                raise InputError(doubt)
-            self.warn_once("decimal", doubt)
         return gold
 
     def _warn_of_unasked(self, record: Record, data: dict[str, Any]) -> None:

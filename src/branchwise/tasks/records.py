@@ -8,6 +8,7 @@ import json
 import lzma
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from branchwise.errors import InputError
 MAX_ROW_CHARS = 1_000_000
 MAX_ROW_BYTES = 12 * MAX_ROW_CHARS  # as stored: one character may be two escapes of JSON
 HEADER_WITHIN_LINES = 50
+ROW_KEYS = ("data", "examples", "samples", "rows", "items", "problems", "questions", "instances")
+CHATS = ("messages", "conversation", "prompt")  # lists of objects that are a row's own
 DELIMITERS = ",;\t|"
 TEXTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -55,8 +58,13 @@ def suffixes_of(path: Path) -> tuple[str, str]:
     return (path.with_suffix("") if packing else path).suffix.lower(), packing
 
 
-def read_table(path: Path, known_columns: Collection[str]) -> Iterator[Record]:
-    """The non-empty rows of a file. A header is the line that names `known_columns`."""
+def read_table(
+    path: Path, known_columns: Collection[str], longest: int = MAX_ROW_CHARS
+) -> Iterator[Record]:
+    """The non-empty rows of a file. A header is the line that names `known_columns`.
+
+    `longest` is the limit on a row of JSON Lines.
+    """
     kind, packing = suffixes_of(path)
     if kind not in (TEXTS if packing else (*TEXTS, *SHEETS, ".parquet")):
         raise InputError(
@@ -71,9 +79,9 @@ def read_table(path: Path, known_columns: Collection[str]) -> Iterator[Record]:
             if kind in (".csv", ".tsv"):
                 yield from _delimited(path, _lines(path, file), known_columns)
             elif kind == ".json":
-                yield from _json(path, file)
+                yield from _json(path, file, known_columns)
             else:
-                yield from _json_lines(path, _lines(path, file))
+                yield from _json_lines(path, _lines(path, file, longest))
     except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}: cannot be unpacked: {error}") from None
     except UnicodeDecodeError:
@@ -82,14 +90,14 @@ def read_table(path: Path, known_columns: Collection[str]) -> Iterator[Record]:
         raise InputError(f"{path}: {error.strerror or error}") from None
 
 
-def _too_long(place: str) -> InputError:
-    return InputError(f"{place}: longer than {MAX_ROW_CHARS:,} characters")
+def _too_long(place: str, longest: int = MAX_ROW_CHARS) -> InputError:
+    return InputError(f"{place}: longer than {longest:,} characters")
 
 
-def _lines(path: Path, file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
-        if len(line) > MAX_ROW_CHARS:
-            raise _too_long(f"{path}, line {number}")
+def _lines(path: Path, file: TextIO, longest: int = MAX_ROW_CHARS) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
+        if len(line) > longest:
+            raise _too_long(f"{path}, line {number}", longest)
         yield line
 
 
@@ -194,7 +202,7 @@ def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[Record]:
             yield from _record(f"{path}, line {number}", _parse_json(line, path, number))
 
 
-def _json(path: Path, file: TextIO) -> Iterator[Record]:
+def _json(path: Path, file: TextIO, known: Collection[str]) -> Iterator[Record]:
     start = file.read(MAX_ROW_BYTES)
     try:
         content = _parse_json(start, path, 1)
@@ -210,9 +218,22 @@ def _json(path: Path, file: TextIO) -> Iterator[Record]:
         return
     if file.read(MAX_ROW_BYTES).strip():
         raise InputError(f"{path}: not valid JSON: more follows its end")
-    if isinstance(content, dict) and isinstance(content.get("data"), list):
-        content = content["data"]
-    yield from numbered(path, content if isinstance(content, list) else [content])
+    rows = _unwrapped(path, content, known) if isinstance(content, dict) else content
+    yield from numbered(path, rows if isinstance(rows, list) else [rows])
+
+
+def _unwrapped(path: Path, content: dict[str, Any], known: Collection[str]) -> list[Any]:
+    """The rows that a file's one object lists, or else that object as the only row."""
+    lists = [k for k, v in content.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    names = {column_key(key) for key in content if key not in lists or key.startswith(CHATS)}
+    if isinstance(content.get("data"), list):
+        lists = ["data"]
+    elif names & {*known, "input"} - {"id"} or any(name.startswith(CHATS) for name in names):
+        return [content]
+    lists = [key for key in lists if column_key(key) in ROW_KEYS] or lists
+    if len(lists) > 1:
+        raise InputError(f"{path}: both {' and '.join(lists)} could be the rows; keep one")
+    return content[lists[0]] if lists else [content]
 
 
 def _is_only_cut(error: BaseException | None) -> bool:
@@ -247,8 +268,9 @@ def _long_list(path: Path, text: str, file: TextIO) -> Iterator[Any]:
 
 
 def _up_to_rows(path: Path, text: str) -> str:
-    """The text that opens the file's list, or the list that its object has under `data`."""
-    for found in itertools.islice(re.finditer(r'\A\s*\[|"data"\s*:\s*\[', text), 8):
+    """The text that opens the file's list, or the list that its object has under a usual key."""
+    openings = re.finditer(rf'\A\s*\[|"(?:{"|".join(ROW_KEYS)})"\s*:\s*\[', text)
+    for found in itertools.islice(openings, 8):
         with suppress(ValueError, RecursionError):
             _JSON.decode(text[: found.end()] + ("]}" if '"' in found[0] else "]"))
             return text[: found.end()]
@@ -285,8 +307,8 @@ def _delimited(path: Path, lines: Iterator[str], known: Collection[str]) -> Iter
 
 
 def _header(place: str, cells: list[str]) -> list[str]:
-    names = [column_key(name) for name in cells if name.strip()]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    names = Counter(column_key(name) for name in cells if name.strip())
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise InputError(f"{place}: the column '{repeated[0]}' appears twice")
     return [name.strip() for name in cells]
 

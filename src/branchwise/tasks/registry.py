@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from branchwise.errors import InputError
 from branchwise.plugins import resolve
 from branchwise.settings import Settings
@@ -13,6 +15,7 @@ from branchwise.tasks.format import LATER_KEYS, Example, StepFormat
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.grading.programs import CodeGrader
+from branchwise.tasks.grading.ungraded import RARE
 from branchwise.tasks.sandbox.running import ProgramLimits
 from branchwise.tasks.task import Task
 
@@ -39,7 +42,9 @@ GRADERS = {
     "truth": "branchwise.tasks.grading.choices:TruthGrader",
     "code": "branchwise.tasks.grading.programs:CodeGrader",
 }
+NO_GRADER = "branchwise.tasks.grading.grader:NoGrader"
 NEARLY_ALL = 0.95
+_LETTERS = r"\(?[A-Ja-j][).]?|\([A-Z]\)|[A-J](?:,? [A-J])+|A?B?C?D?E?"
 PARAGRAPHS = {"separator": "\n\n", "least_step": 200}
 # What reads the user's files and judges answers, and so plays no part in sampling or training.
 GRADING_CODE = tuple(
@@ -60,6 +65,8 @@ class TaskSettings(Settings):
     """A built-in grader, `module:Class` or `module:function`."""
     limits: ProgramLimits | None = None
     """What the grader `code` allows a program."""
+    most_ungraded: float = Field(RARE, ge=0, le=1)
+    """The largest share of a run that the grader may fail on. Beyond it, the run stops."""
     prompt: str | None = None
     """The text that poses a question, with `{question}` in it."""
     separator: str | None = None
@@ -98,6 +105,7 @@ def load_task(settings: TaskSettings | str) -> Task:
         name, options = GYM, options | {"dataset": name.removeprefix(GYM_PREFIX)}
     task = _new_task(name, options)
     task.format = settings.format(task.format)
+    task.most_ungraded = settings.most_ungraded
     if settings.grader:
         task.grader = _grader(settings.grader)
     if settings.limits and isinstance(task.grader, CodeGrader):
@@ -113,7 +121,7 @@ def likeliest_grader(golds: Sequence[str]) -> str:
 
     if nearly_all([re.fullmatch(r"(?i)(true|false|yes|no)\.?", gold) for gold in golds]):
         return "truth"
-    if nearly_all([re.fullmatch(r"\(?[A-Ja-j][).]?", gold) for gold in golds]):
+    if nearly_all([re.fullmatch(_LETTERS, gold) for gold in golds]):
         return "choice"
     number = resolve("grader", "number", GRADERS)()
     formulas = [re.search(r"\\[a-zA-Z]|[\^=]|\d[a-z]\b|^[(\[].*,", gold) for gold in golds]
@@ -126,7 +134,7 @@ def likeliest_grader(golds: Sequence[str]) -> str:
 def describe(settings: TaskSettings) -> dict[str, Any]:
     """The settings with the whole step format spelled out, to be stored with a model."""
     unset = [] if settings.limits else ["limits"]
-    stored = settings.model_dump(mode="json", exclude={*LATER_KEYS, *unset})
+    stored = settings.model_dump(mode="json", exclude={*LATER_KEYS, *unset, "most_ungraded"})
     return stored | load_task(settings).format.stored()
 
 

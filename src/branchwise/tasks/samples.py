@@ -1,5 +1,6 @@
 """Files of sampled solutions: the rows of `solve`, or any rows with a question and solutions."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,16 +9,22 @@ from typing import Any, NamedTuple
 
 from branchwise.errors import InputError
 from branchwise.files import Row
+from branchwise.progress import notice, progress
 from branchwise.tasks.cells import Columns, cell, column, text_of
+from branchwise.tasks.grading.ungraded import Ungraded, UngradedCount
+from branchwise.tasks.nesting import once_each
+from branchwise.tasks.patterns import groups_of
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.reading import ProblemReader, is_attempt, known_columns
+from branchwise.tasks.reading import ProblemReader, is_attempt, known_columns, refuse_faults
 from branchwise.tasks.records import Record, read_table
 from branchwise.tasks.task import Task, Verdict
+
+SOLUTIONS_A_BATCH = 64
 
 
 class Sample(NamedTuple):
     answer: str | None
-    correct: bool
+    correct: bool | None  # None: it is ungraded
     score: float | None = None
     tokens: float | None = None
 
@@ -29,6 +36,7 @@ class Attempts(NamedTuple):
     problem: Problem
     solutions: list[str]
     listed: bool  # whether the row holds a list of them
+    cells: Row | None = None  # as `grade` writes them back
 
     @property
     def solved(self) -> bool:
@@ -68,54 +76,86 @@ def samples_of(row: Row) -> list[Sample]:
     if sum(lengths) != sampled:
         lengths = [sampled / len(candidates) for _ in candidates]
     return [
-        Sample(c.get("ballot") or c["answer"], bool(c["correct"]), c["score"], tokens)
+        Sample(c.get("ballot") or c["answer"], c["correct"], c["score"], tokens)
         for c, tokens in zip(candidates, lengths, strict=True)
     ]
 
 
-def read_attempts(path: Path, task: Task, columns: Columns) -> Iterator[Attempts]:
-    return attempts_in(read_table(path, known_columns(task, columns)), str(path), task, columns)
+def read_attempts(
+    path: Path, task: Task, columns: Columns, trusts_verdicts: bool = True
+) -> Iterator[Attempts]:
+    """Without `trusts_verdicts`, a row of `solve` is read like any other."""
+    known = known_columns(task, columns)
+    return attempts_in(
+        read_table(path, known, task.grader.longest_row), str(path), task, columns, trusts_verdicts
+    )
 
 
 def attempts_in(
-    records: Iterable[Record], source: str, task: Task, columns: Columns
+    records: Iterable[Record],
+    source: str,
+    task: Task,
+    columns: Columns,
+    trusts_verdicts: bool = True,
 ) -> Iterator[Attempts]:
     reader, record = ProblemReader(task, columns), None
-    for record in records:
-        if "candidates" in record.cells:
+    for record in once_each(records):
+        if "candidates" in record.cells and trusts_verdicts:
             yield _solve_row(record)
             continue
-        _, problem, written = reader.attempt(record)
+        cells, problem, written = reader.attempt(record)
         listed = isinstance(written, list)
         solutions = [text_of(record, one) or "" for one in (written if listed else [written])]
-        yield Attempts(record, problem, solutions, listed)
+        yield Attempts(record, problem, solutions, listed, cells)
     if record is None:
         raise InputError(f"{source}: no samples found")
     reader.lettering.finish(source)
 
 
-def labelled(row: Attempts, task: Task) -> list[tuple[str, float]]:
-    """Its solutions with their rewards. Rows of `solve` were graded when they were made."""
-    if row.solved:
-        _solved(row.record)  # which refuses those that were not
-        return [(c["solution"], float(c.get("reward") or c["correct"])) for c in row.answered]
-    verdicts = zip(row.solutions, _verdicts(row, task), strict=True)
-    return [(solution, verdict.reward or 0.0) for solution, verdict in verdicts]
+def _verdicts(rows: Sequence[Attempts], task: Task) -> list[list[Verdict]]:
+    """Each row's verdicts. Rows of `solve` were graded when they were made."""
+    fresh = iter(graded([row for row in rows if not row.solved], task))
+    verdicts = [_stored(row.record) if row.solved else next(fresh) for row in rows]
+    ungraded_among(verdicts, task).settle()
+    return verdicts
 
 
-def read_samples(path: Path, task: Task, columns: Columns) -> list[list[Sample]]:
-    """A list for each problem. Rows with the same question belong to one, wherever they are."""
+def _stored(record: Record) -> list[Verdict]:
+    _solved(record)  # which refuses a row that was solved without a gold
+    return [
+        Verdict(one["answer"], None, Ungraded(one.get("ungraded") or "it has no verdict"))
+        if one["correct"] is None
+        else Verdict(one["answer"], float(one.get("reward") or one["correct"]))
+        for one in record.cells["candidates"]
+    ]
+
+
+def labelled(rows: Sequence[Attempts], task: Task) -> Iterator[tuple[Problem, str, float]]:
+    """The graded solutions with their rewards."""
+    for row, own in zip(rows, _verdicts(rows, task), strict=True):
+        for solution, verdict in zip(row.solutions, own, strict=True):
+            is_cut = row.solved and verdict.answer is None
+            if solution and verdict.reward is not None and not is_cut:
+                yield row.problem, solution, verdict.reward
+
+
+def read_samples(path: Path, task: Task, columns: Columns) -> tuple[list[list[Sample]], list[int]]:
+    """A list for each problem, and each one's group. Rows with one question are one problem."""
+    rows = [*read_attempts(path, task, columns)]
     by_question: dict[str, list[Sample]] = defaultdict(list)
-    for row in read_attempts(path, task, columns):
-        by_question[row.problem.question] += (
-            _solved(row.record) if row.solved else _graded(row, task)
-        )
-    if not any(by_question.values()):
+    for row, own in zip(rows, _verdicts(rows, task), strict=True):
+        samples = _solved(row.record) if row.solved else _graded(row, task, own)
+        by_question[row.problem.question] += samples
+    whole = {q: own for q, own in by_question.items() if all(s.correct is not None for s in own)}
+    if left_out := len(by_question) - len(whole):
+        notice(f"{left_out} problems have an ungraded sample, and are left out")
+    if not any(whole.values()):
         raise InputError(f"{path}: no samples found")
-    scored = {s.score is not None for own in by_question.values() for s in own if s.answer}
+    scored = {s.score is not None for own in whole.values() for s in own if s.answer}
     if len(scored) > 1:
         raise InputError(f"{path}: some solutions have a score and some have none")
-    return [*by_question.values()]
+    named = {row.problem.question: row.problem.group for row in rows}
+    return [*whole.values()], groups_of([*whole], [named[question] for question in whole])
 
 
 def _solve_row(record: Record) -> Attempts:
@@ -123,41 +163,66 @@ def _solve_row(record: Record) -> Attempts:
     try:
         samples_of(cells)
         solutions = [text_of(record, one["solution"]) or "" for one in cells["candidates"]]
-        return Attempts(record, Problem(str(cells["question"])), solutions, listed=True)
+        problem = Problem(str(cells["question"]), group=str(cells.get("group") or ""))
+        return Attempts(record, problem, solutions, listed=True)
     except (KeyError, TypeError):
         raise InputError(f"{record.place}: `candidates` is not as `solve` writes it") from None
 
 
 def _solved(record: Record) -> list[Sample]:
-    if record.cells.get("correct") is None:
+    if record.cells.get("correct") is None and not record.cells.get("ungraded"):
         raise InputError(f"{record.place}: it was solved without a gold answer, so none is graded")
     return [one._replace(score=_score(record, one.score)) for one in samples_of(record.cells)]
 
 
-def _graded(row: Attempts, task: Task) -> list[Sample]:
+def _graded(row: Attempts, task: Task, verdicts: Sequence[Verdict]) -> list[Sample]:
     record, count = row.record, len(row.solutions)
-    verdicts = _verdicts(row, task)
     scores = [record.cells[name].get("score") for name in row.nested] or cell(
-        record, "score", None, ["score"], ["scores"]
+        record, "score", None, ["score"], ["agg_scores"], ["scores"]
     )
+    if isinstance(scores, dict):  # a harness's own metrics
+        scores = None
+    if isinstance(scores, list) and not row.listed:  # of its steps
+        scores = [scores]
     if not isinstance(scores, list):
         scores = [scores] * (count if scores is None else 1)
     if len(scores) != count:
         raise InputError(f"{record.place}: {count} solutions, but {len(scores)} scores")
     ballots = task.grader.ballots(row.problem, [verdict.answer for verdict in verdicts])
     return [
-        Sample(ballot, bool(verdict.correct), _score(record, score))
+        Sample(ballot, verdict.correct, _score(record, score))
         for ballot, verdict, score in zip(ballots, verdicts, scores, strict=True)
     ]
 
 
-def _verdicts(row: Attempts, task: Task) -> list[Verdict]:
-    if row.problem.gold is None and task.needs_gold:
-        raise InputError(f"{row.record.place}: no gold answer to grade against")
-    return task.grade([row.problem] * len(row.solutions), row.solutions)
+def graded(rows: Sequence[Attempts], task: Task) -> list[list[Verdict]]:
+    """Each row's verdicts. A gold that is missing or unreadable stops it before any is given."""
+    for row in rows:
+        if row.problem.gold is None and task.needs_gold:
+            raise InputError(f"{row.record.place}: no gold answer to grade against")
+    located = [(row.record.place, row.problem) for row in rows]
+    refuse_faults(located, [task.grader.unreadable(row.problem) for row in rows])
+    pairs = [(row.problem, solution) for row in rows for solution in row.solutions]
+    verdicts: list[Verdict] = []
+    with progress("grading", len(pairs)) as advance:
+        for start in range(0, len(pairs), SOLUTIONS_A_BATCH):
+            problems, solutions = zip(*pairs[start : start + SOLUTIONS_A_BATCH], strict=True)
+            verdicts += task.grade(problems, solutions)
+            advance(len(solutions))
+    each = iter(verdicts)
+    return [[next(each) for _ in row.solutions] for row in rows]
+
+
+def ungraded_among(verdicts: Sequence[Sequence[Verdict]], task: Task) -> UngradedCount:
+    count = task.count_ungraded(sum(map(len, verdicts)))
+    for verdict in itertools.chain(*verdicts):
+        count.add(verdict.reason)
+    return count
 
 
 def _score(record: Record, value: Any) -> float | None:
+    """Of a list of the steps' scores, the last one counts."""
+    value = value[-1] if value and isinstance(value, list) else value
     if (text := text_of(record, value)) is None:
         return None
     try:

@@ -3,9 +3,9 @@
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, StringConstraints, model_validator
 
@@ -13,14 +13,20 @@ from branchwise.errors import InputError
 from branchwise.progress import notice
 from branchwise.settings import Settings
 from branchwise.tasks.cells import Columns
-from branchwise.tasks.patterns import identity, pattern
+from branchwise.tasks.patterns import Grouping, Keys, groups_of, identity
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.reading import HubSource, read_problems
+from branchwise.tasks.reading import HubSource, read_problems, refuse_faults
 from branchwise.tasks.registry import TASKS, load_task
 from branchwise.tasks.task import Task
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][\w-]*$")]  # safe in a path or shell
 Located = list[tuple[str, Problem]]
+
+
+class Placed(NamedTuple):
+    split: str
+    place: str
+    problem: Problem
 
 
 class DataSettings(Settings):
@@ -38,16 +44,18 @@ class DataSettings(Settings):
     seed: int | None = Field(None, ge=0)
     """The seed of the splits, so that training can be repeated on the same test set. Unset, it is
     the workspace's `seed`."""
-    group: Literal["question", "pattern"] = "question"
-    """What stays on one side of a split: copies of a question, or all questions that differ only in
-    names, numbers and punctuation. The sizes above count such groups."""
+    group: Grouping | None = None
+    """What stays on one side of a split: copies of a `question`, or all questions with one
+    `pattern`, which differ only in names, numbers and punctuation. The sizes above count such
+    groups. Unset, it is `pattern`, except for generated problems and for a pattern that most
+    problems share."""
     per_group: PositiveInt | None = None
     """The most problems kept of each group."""
     limit: dict[Name, PositiveInt] = {}
     """The most problems kept of each split."""
     clean: bool = False
-    """Whether to drop repeated, answerless and held-out training problems instead of stopping at
-    them."""
+    """Whether to drop problems that cannot be graded, and training problems that are repeated or
+    like a held-out one, instead of stopping at them."""
     augment: bool = False
     """Whether to add the problems that the task generates to a given `train` split."""
     practice: int = Field(0, ge=0)
@@ -78,36 +86,51 @@ def make_splits(
     splits = dict(read)
     for name, source in data.hub.items():
         splits[name] = list(read_problems(source, task_of_split(name, task), data.columns))
-    if data.augment or "train" not in splits:
+    for name, own in splits.items():
+        splits[name] = _gradable(own, task_of_split(name, task), data.clean)
+    is_generated = "train" not in splits
+    if data.augment or is_generated:
         given = {problem.question for split in splits.values() for _, problem in split}
         generated = [("generated", p) for p in task.generate() if p.question not in given]
         splits["train"] = [*splits.get("train", []), *generated]
     if not splits["train"]:
         raise InputError("data.files.train: name a file of training problems in params.yaml")
+    questions = [problem.question for split in splits.values() for _, problem in split]
+    keys = Keys(questions, data.group or ("question" if is_generated else None))
+    shown = {keys(example.question) for example in task.format.examples[: task.format.shots]}
     if data.clean:
-        splits["train"] = _cleaned(splits, task.needs_gold)
+        splits["train"] = _cleaned(splits["train"], task.needs_gold)
+        _drop_variants(splits, keys)
 
-    # Copies of a question move together, so that holding out cannot put one on either side.
-    group_of = pattern if data.group == "pattern" else identity
+    # A group moves as one, so that holding out cannot put a near-duplicate on either side.
     groups = defaultdict(list)
-    for place, problem in splits["train"]:
-        groups[group_of(problem.question)].append((place, problem))
+    for group, located in zip(_groups(splits["train"], keys), splits["train"], strict=True):
+        groups[group].append(located)
     total = len(groups)
     train = random.Random(seed).sample([own[: data.per_group] for own in groups.values()], total)
+    in_prompt = {
+        own[0][1].question
+        for own in groups.values()
+        if shown and any(keys(problem.question) in shown for _, problem in own)
+    }
     alike = len(splits["train"]) - total
     together = f" ({alike} more are copies or twins of those; see data.group)" if alike else ""
     for name, size in (("test", data.test_size), ("validation", data.validation_size)):
         if name not in splits:
             count = int(size) if size >= 1 else max(1, round(size * total))
-            if count >= len(train):
+            free = [at for at, own in enumerate(train) if own[0][1].question not in in_prompt]
+            if count >= len(train) or count > len(free):
                 raise InputError(
                     f"data.{name}_size: holding out {count} of {len(train)} problems leaves "
                     "none to train on" + together
                 )
-            splits[name], train = [*itertools.chain(*train[:count])], train[count:]
+            splits[name] = [located for at in free[:count] for located in train[at]]
+            taken = {*free[:count]}
+            train = [own for at, own in enumerate(train) if at not in taken]
     splits["train"] = [
         (place, _with_demonstrations(task, p)) for place, p in itertools.chain(*train)
     ]
+    _check_apart({name: own[: data.limit.get(name)] for name, own in splits.items()}, keys, shown)
     return splits
 
 
@@ -117,22 +140,74 @@ def make_practice(task: Task, splits: Mapping[str, Located], count: int, seed: i
     return [("generated", example) for example in examples]
 
 
-def _cleaned(splits: Mapping[str, Located], needs_gold: bool) -> Located:
-    seen = {identity(p.question) for name in splits if name != "train" for _, p in splits[name]}
-    kept = []
-    for place, problem in splits["train"]:
-        if (problem.gold is not None or not needs_gold) and identity(problem.question) not in seen:
-            seen.add(identity(problem.question))
-            kept.append((place, problem))
-    notice(f"data.clean dropped {len(splits['train']) - len(kept)} training problems")
-    return kept
+def _groups(located: Located, keys: Keys) -> list[int]:
+    return groups_of([p.question for _, p in located], [p.group for _, p in located], keys)
+
+
+def _gradable(located: Located, task: Task, clean: bool) -> Located:
+    faults = task.grader.faults([problem for _, problem in located])
+    if not clean:
+        refuse_faults(located, faults)
+    if dropped := [fault for fault in faults if fault]:
+        notice(f"data.clean dropped {len(dropped)} problems, as where {dropped[0]}")
+    return [one for one, fault in zip(located, faults, strict=True) if not fault]
+
+
+def _cleaned(train: Located, needs_gold: bool) -> Located:
+    kept: dict[str, tuple[str, Problem]] = {}
+    for place, problem in train:
+        if problem.gold is not None or not needs_gold:
+            kept.setdefault(identity(problem.question), (place, problem))
+    notice(f"data.clean dropped {len(train) - len(kept)} repeated or answerless training problems")
+    return [*kept.values()]
+
+
+def _crossings(splits: Mapping[str, Located], keys: Keys) -> Iterator[tuple[Placed, Placed]]:
+    """Each problem that models learn from or are tuned on, with one like it that judges them."""
+    order = sorted(splits, key=lambda name: (name == "train", name == "validation"))
+    every = [Placed(name, *located) for name in order for located in splits[name]]
+    groups = _groups([(one.place, one.problem) for one in every], keys)
+    for one, group in zip(every, groups, strict=True):
+        if one.split in ("train", "validation") and every[group].split != one.split:
+            yield one, every[group]
+
+
+def _drop_variants(splits: dict[str, Located], keys: Keys) -> None:
+    dropped = {(one.split, one.problem.question) for one, _ in _crossings(splits, keys)}
+    for name, own in splits.items():
+        splits[name] = [(place, p) for place, p in own if (name, p.question) not in dropped]
+    if dropped:
+        notice(f"data.clean dropped {len(dropped)} problems that are like held-out ones")
+
+
+def _check_apart(splits: Mapping[str, Located], keys: Keys, shown: set[str]) -> None:
+    for name in sorted(splits.keys() - {"train"}):
+        for place, problem in splits[name] if shown else ():
+            if keys(problem.question) in shown:
+                raise InputError(
+                    f"{place}: this {name} problem is among the prompt's worked examples, or is a "
+                    "variant of one; remove it there, or from task.examples"
+                )
+    for one, other in _crossings(splits, keys):
+        if identity(one.problem.question) != identity(
+            other.problem.question
+        ):  # the checks list those
+            raise InputError(
+                f"{one.place} ({one.split}) is a variant of {other.place} ({other.split}), so a "
+                "model could learn the one from the other. `data.clean: true` drops such rows; if "
+                "they are different problems, set `data.group: question`"
+            )
 
 
 def _with_demonstrations(task: Task, problem: Problem) -> Problem:
     """A worked solution has to state its answer, or SFT would teach the policy not to."""
     ending = f"{task.format.separator}The answer is {problem.gold}."
-    solutions = (
-        one + ending if problem.gold and task.checkable and not task.grader.stated(one) else one
-        for one in task.demonstrations(problem)
-    )
+    own = task.demonstrations(problem)
+
+    def states(solution: str) -> bool:
+        is_whole = task.grader.reads_rows and task.answer_of(solution) == problem.gold
+        return is_whole or bool(task.grader.stated(solution))
+
+    lacks = [problem.gold and task.checkable and not states(one) for one in own]
+    solutions = (one + ending if lacking else one for one, lacking in zip(own, lacks, strict=True))
     return replace(problem, solutions=tuple(solutions))

@@ -15,7 +15,7 @@ def save_problems(path: Path, problems: Iterable[tuple[str, Problem]]) -> None:
 
 def _row(place: str, problem: Problem) -> Row:
     """Empty fields that 0.1 lacked are left out, so that its problems keep their hash."""
-    fields = {k: v for k, v in vars(problem).items() if v or k not in ("accepted", "data")}
+    fields = {k: v for k, v in vars(problem).items() if v or k not in ("accepted", "data", "group")}
     return {"format_version": FORMAT_VERSION, **fields, "source": place}
 
 
@@ -28,9 +28,8 @@ def load_located(path: Path) -> list[tuple[str, Problem]]:
 
 def _problem(row: Row) -> Problem:
     solutions, accepted = tuple(row["solutions"]), tuple(row.get("accepted", ()))
-    return Problem(
-        row["question"], row["gold"], row["id"], solutions, accepted, row.get("data", {})
-    )
+    data, group = row.get("data", {}), row.get("group", "")
+    return Problem(row["question"], row["gold"], row["id"], solutions, accepted, data, group)
 
 
 def load_problems(path: Path) -> list[Problem]:

@@ -1,5 +1,6 @@
 """GRPO (Shao et al. 2024) through TRL, with the prompts and the outcomes of every other method."""
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -29,17 +30,18 @@ def train_grpo(
     scratch: Path,
 ) -> loop.Curve:
     """The steps are as many as `settings.tokens` pay for, at solutions of `mean_length` tokens."""
+    posed: set[str] = set()
 
-    def outcome(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def outcome(
+        prompts: list[str], completion_ids: list[list[int]], **_: Any
+    ) -> list[float | None]:
+        if not posed.issuperset(prompts):
+            raise RuntimeError("this TRL does not tokenize prompts as branchwise expects")
         rollouts = []
         for question, ids in zip(prompts, completion_ids, strict=True):
             text, ended = codec.whole_text(ids).strip(), codec.is_finished(ids)
             rollouts.append({"question": question, "solution": text, "finished": ended})
-        return [found["label"] for found in label(rollouts)]
-
-    class Trainer(GRPOTrainer):
-        def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, Any]:
-            return [codec.prompt(question) for question in prompts], None, {}
+        return label(rollouts)  # TRL leaves a None out of its group
 
     rollouts = settings.problems * settings.samples  # a batch, which makes one update
     optimisation = Optimisation(
@@ -66,13 +68,13 @@ def train_grpo(
     codec.tokenizer.pad_token = codec.tokenizer.pad_token or codec.tokenizer.eos_token
     # TRL takes whole batches only, and would find none among too few problems.
     repeats = math.ceil(settings.problems / len(problems))
-    trainer = loop.ours(Trainer)(
+    trainer = loop.ours(GRPOTrainer)(
         model,
         config,
         optimisation,
         reward_funcs=outcome,
         train_dataset=Dataset.from_dict({"prompt": [p.question for p in problems] * repeats}),
-        processing_class=codec.tokenizer,
+        processing_class=_posing(codec, posed),
     )
     curve = trainer.run("GRPO")
     logs = [log for log in trainer.state.log_history if "loss" in log]
@@ -81,3 +83,15 @@ def train_grpo(
         point | {"reward": log["reward"], "sampled": sampled}
         for point, log, sampled in zip(curve, logs, spent, strict=True)
     ]
+
+
+def _posing(codec: Codec, posed: set[str]) -> Any:
+    """A tokenizer that turns TRL's prompts, which are bare questions, into our own."""
+
+    def encode(_: Any, text: list[str], **__: Any) -> dict[str, list[list[int]]]:
+        posed.update(text)
+        return {"input_ids": [codec.prompt(question) for question in text]}
+
+    tokenizer, kind = copy.copy(codec.tokenizer), type(codec.tokenizer)
+    tokenizer.__class__ = type(kind.__name__, (kind,), {"__call__": encode})
+    return tokenizer

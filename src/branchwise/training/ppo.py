@@ -26,7 +26,7 @@ from branchwise.training import loop
 from branchwise.training.settings import BaselineSettings, Optimisation
 from branchwise.verifiers.model import Verifier
 
-Labeller = Callable[[Sequence[Row]], list[Row]]
+Labeller = Callable[[Sequence[Row]], list[float | None]]  # None: it is ungraded
 
 
 class Experience(NamedTuple):
@@ -75,7 +75,12 @@ class Ppo:
             while spent < settings.tokens:
                 rng = random.Random(f"{seed} {len(curve)}")
                 rollouts = self._sample(rng.choices(problems, k=settings.problems), rng)
-                outcomes = [found["label"] for found in label(rollouts)]
+                labels = label(rollouts)
+                rollouts = [
+                    row for row, one in zip(rollouts, labels, strict=True) if one is not None
+                ]
+                if not (outcomes := [one for one in labels if one is not None]):
+                    raise InputError("no solution of a PPO batch could be graded")
                 experience = self._experience(rollouts, outcomes)
                 loss = self._update(experience, 1 - spent / settings.tokens, rng)
                 advance(sampled := int(experience.acts.sum()))

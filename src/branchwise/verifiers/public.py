@@ -4,6 +4,7 @@ A format turns a question and steps into tokens that end where the last step's s
 a path's tokens extend its parent's, and the prefix cache serves them.
 """
 
+import bisect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -148,8 +149,21 @@ def classifier_input(
     longest = min(context_length(model), tokenizer.model_max_length)
     if tokenizer.chat_template:
         question, answer = map(literal.quoter(tokenizer), (question, answer))
-        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-        return {"input_ids": _chat(tokenizer, turns)[-longest:]}
+
+        def chat(cut: int) -> list[int]:
+            turns = [
+                {"role": "user", "content": question},
+                {"role": "assistant", "content": answer[cut:]},
+            ]
+            return _chat(tokenizer, turns)
+
+        if len(tokens := chat(0)) > longest:  # the answer loses its start, before the question does
+            tokens = chat(
+                bisect.bisect_left(
+                    range(len(answer)), True, key=lambda cut: len(chat(cut)) <= longest
+                )
+            )
+        return {"input_ids": tokens[-longest:]}
     tokenizer.truncation_side = "left"
     options = {"truncation": True, "max_length": longest, "split_special_tokens": True}
     encoded = dict(tokenizer([(question, answer)], **options))

@@ -16,7 +16,7 @@ from branchwise.sources import code_hashes, source_file
 from branchwise.tasks.records import suffixes_of
 from branchwise.workspace import layout
 from branchwise.workspace.dvc_graph import DVC
-from branchwise.workspace.editing import set_key, write_yaml
+from branchwise.workspace.editing import set_key, without_aliases, write_yaml
 from branchwise.workspace.layout import TEMPLATE
 from branchwise.workspace.params import Params, read_yaml
 from branchwise.workspace.template import GATE, template_files, write_record
@@ -76,7 +76,7 @@ def init(
             raise InputError(f"{folder / name} already exists; choose another folder")
     if not shutil.which("git"):
         raise InputError("git is not installed, and a workspace needs it")
-    params = recipe_params(recipe or DEFAULT_RECIPE)
+    params = without_aliases(recipe_params(recipe or DEFAULT_RECIPE))
     copy = layout.RAW / f"problems{''.join(suffixes_of(data))}" if data else None
     if copy:
         if data and (folder / copy).exists() and not data.samefile(folder / copy):

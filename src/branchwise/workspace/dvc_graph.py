@@ -108,6 +108,34 @@ def stale_stages(root: Path, *targets: str) -> set[str]:
     return set(json.loads(done.stdout))
 
 
+def outdated_outputs(root: Path, folder: Path) -> set[str]:
+    """The outputs in `folder` whose stage would now get other inputs than it ran with.
+
+    An input that is not here, as in a clone that has pulled only some, counts as unchanged.
+    """
+
+    def has_changed(dependency: Any) -> bool:
+        (status,) = [*dependency.workspace_status().values()] or [None]
+        return "modified" in (status.values() if isinstance(status, dict) else [status])
+
+    if not (root / layout.LOCK).is_file():
+        return set()
+    with between_dvc_writes(root) as repo:
+        stages = {
+            stage: _stage(stage).outs for stage in repo.index.stages if not stage.is_data_source
+        }
+        within = {
+            s: [out for out in outs if Path(out).is_relative_to(folder)]
+            for s, outs in stages.items()
+        }
+        return {
+            out
+            for stage, outs in within.items()
+            if outs and any(has_changed(dep) for dep in stage.deps if dep.hash_info)
+            for out in outs
+        }
+
+
 def _stage(stage: Any, parents: Iterable[Any] = ()) -> Stage:
     def paths(files: Iterable[Any]) -> list[str]:
         return [Path(os.path.relpath(one.fs_path, stage.repo.root_dir)).as_posix() for one in files]

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, AliasEvent, CommentedMap, CommentedSeq
+from ruamel.yaml.scalarbool import ScalarBoolean
 
 from branchwise.errors import InputError
 from branchwise.files import atomic
@@ -21,6 +22,34 @@ def set_key(content: Any, dotted: str, value: Any) -> None:
         raise InputError(f"{dotted}: {'.'.join(sections)} is no section") from None
 
 
+def without_aliases(content: Any) -> Any:
+    """A copy with every alias and merge written out. `dvc exp run -S` cannot change an alias."""
+    if isinstance(content, CommentedMap):
+        plain: Any = CommentedMap((key, without_aliases(own)) for key, own in content.items())
+    elif isinstance(content, CommentedSeq):
+        plain = CommentedSeq(map(without_aliases, content))
+    else:  # an anchored scalar has a class of its own
+        is_anchored = getattr(getattr(content, "anchor", None), "value", None)
+        kinds = (bool,) if isinstance(content, ScalarBoolean) else (int, float, str)
+        return (
+            next(k(content) for k in kinds if k is bool or isinstance(content, k))
+            if is_anchored
+            else content
+        )
+    plain.ca.items.update(content.ca.items)
+    plain.ca.comment, plain.ca.end = content.ca.comment, content.ca.end
+    if content.fa.flow_style():
+        plain.fa.set_flow_style()
+    return plain
+
+
+def has_aliases(path: Path) -> bool:
+    return any(
+        isinstance(event, AliasEvent)
+        for event in YAML(typ="safe", pure=True).parse(path.read_text("utf-8"))
+    )
+
+
 def write_yaml(path: Path, content: Any) -> None:
     writer = YAML()
     writer.width = 100
@@ -30,7 +59,7 @@ def write_yaml(path: Path, content: Any) -> None:
 
 def change_params(root: Path, changes: Mapping[str, Any]) -> Params:
     """Keys are dotted. The file is left as it was unless the result is valid."""
-    content = read_yaml(root / layout.PARAMS, keep_comments=True)
+    content = without_aliases(read_yaml(root / layout.PARAMS, keep_comments=True))
     for dotted, value in changes.items():
         set_key(content, dotted, value)
     params = Params.parse(content, where=str(layout.PARAMS))

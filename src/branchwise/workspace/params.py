@@ -16,6 +16,7 @@ from branchwise.data.settings import (
 )
 from branchwise.engine.settings import CLASSIFIER, EngineSettings
 from branchwise.errors import InputError
+from branchwise.search.declaration import declared
 from branchwise.settings import Pattern, Settings
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import TaskSettings
@@ -212,6 +213,9 @@ class Params(Settings):
             values["outcome_verifier"] = folders[parsed.outcome_verifier]
         if parsed.embedder in self.embedders:
             values["embedder"] = str(root / layout.EMBEDDERS / str(parsed.embedder))
+        if self.reward.model and "reward_span" in (declared(parsed.method).reads or ()):
+            low, high = self.reward.range  # which labels squeeze into the verifier's
+            values.setdefault("reward_span", high - low)
         return values
 
     @property

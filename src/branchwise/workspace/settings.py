@@ -62,6 +62,9 @@ class GateSettings(Settings):
     """The loss that is tolerated, as a share of the problems or in units of reward."""
     token_margin: float = Field(0.1, ge=0)
     """The rise in tokens that is tolerated, as a share of the old tokens."""
+    least_problems: NonNegativeInt = 20
+    """The fewest problems on which a checkpoint can pass. Unless it is 0, none passes where neither
+    side solves any."""
     split: str = "validation"
     """The problems that checkpoints run on. Adopting one is a choice, so it is not made on test."""
     limit: PositiveInt | None = None

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from branchwise.data.imported import save_samples
+from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned, write_bytes, write_json
-from branchwise.workspace import create, layout
+from branchwise.workspace import create, layout, regrading
 from branchwise.workspace.dvc_graph import Stage, read_stages, stale_stages
-from branchwise.workspace.editing import change_params, write_yaml
+from branchwise.workspace.editing import change_params, has_aliases, without_aliases, write_yaml
 from branchwise.workspace.inputs import apart_from_us, stored_inputs, unseen_inputs, write_inputs
 from branchwise.workspace.layout import TEMPLATE
 from branchwise.workspace.params import Params, read_yaml
+from branchwise.workspace.run_plan import evaluations
 from branchwise.workspace.template import read_record, template_files, write_record
 
 CODE_LINK = "src/branchwise"  # through which the stages of 0.1 depended on the installed code
@@ -32,7 +34,13 @@ class Upgraded(NamedTuple):
 def upgrade(root: Path, keep_results: bool = True) -> Upgraded:
     record, raw = read_record(root), read_yaml(root / layout.PARAMS)
     params = change_params(root, {name: {} for name in NEW_SECTIONS if name not in raw})
+    if has_aliases(root / layout.PARAMS):
+        write_yaml(
+            root / layout.PARAMS,
+            without_aliases(read_yaml(root / layout.PARAMS, keep_comments=True)),
+        )
     notes = [*_merge_pipeline(root, record["pipeline"]), *_replace_files(root, record["files"])]
+    notes += _scripts_to_port(root)
     if (link := root / CODE_LINK).is_symlink():
         link.unlink()
         if not any(link.parent.iterdir()):
@@ -41,7 +49,8 @@ def upgrade(root: Path, keep_results: bool = True) -> Upgraded:
     create.track_raw_files(root, params)
 
     stages = read_stages(root)
-    kept = _keep_finished(root, stages, params) if keep_results else []
+    kept = _keep_finished(root, stages, params, notes) if keep_results else []
+    params = Params.load(root / layout.PARAMS)
     write_inputs(stages.values(), params, root)
     for scratch in (root / layout.PROGRESS).glob("*/*-*") if keep_results else ():
         if scratch.is_dir():
@@ -73,6 +82,15 @@ def _replace_files(root: Path, given: Mapping[str, str]) -> Iterator[str]:
             write_bytes(path, (TEMPLATE / name).read_bytes())
         else:
             path.unlink(missing_ok=True)
+
+
+def _scripts_to_port(root: Path) -> Iterator[str]:
+    for script in sorted([*root.glob("stages/*.py"), *(root / layout.PLUGINS).rglob("*.py")]):
+        if b"branchwise.pipeline" in script.read_bytes():
+            yield (
+                f"{script.relative_to(root)} imports branchwise.pipeline, which is gone. Make it a "
+                "function of a StageRun, and run that with `branchwise stage MODULE:FUNCTION`."
+            )
 
 
 def _merge_pipeline(root: Path, given: Row) -> Iterator[str]:
@@ -116,7 +134,9 @@ def _without_link(value: Any) -> Any:
     return value
 
 
-def _keep_finished(root: Path, stages: Mapping[str, Stage], params: Params) -> list[str]:
+def _keep_finished(
+    root: Path, stages: Mapping[str, Stage], params: Params, notes: list[str]
+) -> list[str]:
     """Tell DVC that the stages of which only branchwise's own code has changed are up to date."""
     from dvc.repo import Repo
 
@@ -130,9 +150,16 @@ def _keep_finished(root: Path, stages: Mapping[str, Stage], params: Params) -> l
             stage
             for stage in stages.values()
             if stage.name in locked
+            and stage.name != "report"  # it is quick, and tells the results as this release does
             and _has_same_unseen_inputs(stage, params, root)
             and _is_finished(of_dvc[stage.name], locked[stage.name])
         ]
+        redone = set(_reread(root, params, {stage.name for stage in finished}, notes))
+        finished = [stage for stage in finished if stage.name not in redone]
+        params = Params.load(root / layout.PARAMS)
+        if not redone:
+            redone = _regrade(root, params, finished, notes)
+            finished = [stage for stage in finished if stage.name not in redone]
         if "rollouts" in locked and not (params.rollouts.file or "samples" in locked):
             save_samples(root / layout.SAMPLES, {})
             finished += [stage for stage in stages.values() if stage.name == "samples"]
@@ -146,6 +173,72 @@ def _keep_finished(root: Path, stages: Mapping[str, Stage], params: Params) -> l
         for file, own in itertools.groupby((of_dvc[s.name] for s in whole), lambda s: s.dvcfile):
             file.dump_stages([*own], update_pipeline=False)
     return [stage.name for stage in whole]
+
+
+def _reread(root: Path, params: Params, finished: set[str], notes: list[str]) -> Iterator[str]:
+    """The stages that would now make other problems. The splits stay, unless they were misread."""
+    faults = {
+        f"read@{s}": regrading.misread(root, params, s)
+        for s in params.data.files
+        if f"read@{s}" in finished
+    }
+    if "prepare" in finished and not any(faults.values()):
+        faults["prepare"] = regrading.missplit(root, params)
+        as_before = params.data.model_copy(update={"group": "question"})
+        if (
+            faults["prepare"]
+            and params.data.group is None
+            and not regrading.missplit(root, params.model_copy(update={"data": as_before}))
+        ):
+            change_params(root, {"data.group": "question"})
+            notes.append(
+                "To keep your splits, params.yaml now has `data.group: question`. They part "
+                "questions that differ only in names and numbers, which may flatter the results. "
+                "Delete that line to split anew and train again."
+            )
+            return
+    for stage, fault in faults.items():
+        if fault:
+            notes.append(f"{stage} has to run again, and all that follows it: {fault}.")
+            yield stage
+
+
+def _regrade(root: Path, params: Params, finished: list[Stage], notes: list[str]) -> set[str]:
+    """Grade stored samples again. Returns the stages that have to follow labels that moved."""
+    redone: set[str] = set()
+    plan = evaluations(params)
+    for stage in finished:
+        try:
+            if stage.script in ("label", "collect"):
+                (table,) = (Path(out) for out in stage.outs if out.endswith(".parquet"))
+                if moved := regrading.relabel(root, params, table):
+                    # A later round's table names this one's hash, but its samples are as good.
+                    readers = {
+                        s.name
+                        for s in finished
+                        if table.as_posix() in s.deps and s.script != "collect"
+                    }
+                    redone |= readers
+                    models = [
+                        o for s in finished if s.name in readers for o in s.outs if "models/" in o
+                    ]
+                    notes.append(
+                        f"{moved} labels in {table} have changed. These models learned from "
+                        f"the old ones, and will be trained again: {', '.join(models) or 'none'}."
+                    )
+            for name in plan if stage.script == "search" else ():
+                if name.partition("/")[0] == stage.entry and (
+                    moved := regrading.regrade_run(root, params, plan[name])
+                ):
+                    notes.append(
+                        f"The run '{name}' is graded again, and {moved} verdicts have changed."
+                    )
+                    if plan[name].settings.keys() & {"choose", "calibrate"}:  # on the old verdicts
+                        redone.add(stage.name)
+        except InputError as error:
+            notes.append(f"{stage.name} has to run again: {error}.")
+            redone.add(stage.name)
+    return redone
 
 
 def _has_same_unseen_inputs(stage: Stage, params: Params, root: Path) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from branchwise.engine.backends.interface import Backend, Reply, Request
-from branchwise.engine.backends.openai_client import NATURAL_ENDS, Servers, events_of
+from branchwise.engine.backends.openai_client import NATURAL_ENDS, Servers, check_finish, events_of
 from branchwise.engine.settings import EngineSettings
 from branchwise.progress import notice_once
 from branchwise.tasks.thinking import CLOSE, OPEN, split_thinking
@@ -75,6 +75,7 @@ class ChatEndpoint(Backend):
                 return Reply(self._new(text, request), False, chunks)
         if not finish:
             raise EOFError
+        check_finish(finish)
         finished = finish in NATURAL_ENDS
         return Reply(self._new(text, request), finished, tokens or chunks + finished)
 

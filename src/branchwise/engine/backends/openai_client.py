@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 from branchwise.engine.policy import Pick
 from branchwise.engine.settings import EngineSettings
 from branchwise.errors import ServerError, needs_extra
-from branchwise.progress import notice_once
 
 with needs_extra("remote", "a server as the policy"):
     import httpx2
@@ -23,11 +22,27 @@ with needs_extra("remote", "a server as the policy"):
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 120.0
-NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn")  # any other reason leaves it unfinished
+NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+# These leave a solution unfinished.
+OTHER_ENDS = (
+    "length",
+    "max_tokens",
+    "model_length",
+    "content_filter",
+    "tool_calls",
+    "function_call",
+    "repetition",
+    "refusal",
+)
+OPENAI = ("https", "api.openai.com")
 MOST_QUOTED = 300  # characters of a server's error
 PASSING_STATUSES = (408, 409, 429)  # and all from 500 up
 # How llama.cpp, by its version, gives up on a completion that is not valid UTF-8.
 STRAY_BYTE = re.compile("Failed to parse input at pos|output that does not match the expected")
+
+
+class Aborted(Exception):
+    """With the `finish_reason` that the server gave."""
 
 
 class Chunk(NamedTuple):
@@ -43,17 +58,11 @@ class Chunk(NamedTuple):
 class Servers:
     def __init__(self, name: str, settings: EngineSettings) -> None:
         self._retries = settings.retries
-        self._key = os.environ.get(settings.api_key_variable)
-        hosts = {urlsplit(url).hostname for url in settings.urls} - {"api.openai.com"}
-        if self._key and hosts and "api_key_variable" not in settings.model_fields_set:
-            notice_once(
-                f"warning: {settings.api_key_variable} is sent to {min(map(str, hosts))}; to send "
-                "another key, or none, name another variable"
-            )
-        key = self._key or "none"
+        variables = [settings.api_key_variable or _usual_key(url) for url in settings.urls]
+        keys = [os.environ.get(name) if name else None for name in variables]
+        self._keys = {*filter(None, keys)}
         self._clients = [
-            openai.OpenAI(base_url=url, api_key=key, timeout=settings.timeout, max_retries=0)
-            for url in settings.urls
+            _client(*pair, settings.timeout) for pair in zip(settings.urls, keys, strict=True)
         ]
         self._turns = itertools.count()
         self.model = settings.served_as or (self.listed[0].id if len(self.listed) == 1 else name)
@@ -87,6 +96,8 @@ class Servers:
                 if status < 500 and status not in PASSING_STATUSES:
                     raise ServerError(f"the server at {client.base_url} {why}", status) from None
                 pause = _asked_pause(asked) or pause
+            except Aborted as reason:
+                why = f"gave up on a completion (finish_reason: {reason!s:.40})"
             except (openai.APITimeoutError, httpx2.TimeoutException):
                 why = "timed out"
             except (openai.APIError, httpx2.TransportError, EOFError) as error:
@@ -102,7 +113,8 @@ class Servers:
         if isinstance(body, dict):
             body = body.get("message") or body.get("error") or body.get("detail")
         words = " ".join(str(body or "").split())
-        words = words.replace(self._key, "[key]") if self._key else words
+        for key in self._keys:
+            words = words.replace(key, "[key]")
         words = re.sub(r"\bsk-[\w*.-]+|\S*\*{4}\S*", "[key]", words[: 2 * MOST_QUOTED])
         return f" ({words[:MOST_QUOTED]})" if words else ""
 
@@ -115,6 +127,41 @@ class Servers:
             if error.status not in (403, 404, 405):  # some hosts have no such route
                 raise
             return []
+
+
+def _usual_key(url: str) -> str | None:
+    address = urlsplit(url)
+    return "OPENAI_API_KEY" if (address.scheme, address.hostname) == OPENAI else None
+
+
+def _client(url: str, key: str | None, timeout: float) -> Any:
+    """The library would send OpenAI's other credentials from the environment to any host."""
+    withheld: dict[str, Any] = (
+        {} if _usual_key(url) else dict.fromkeys(_account_headers(), openai.omit)
+    )
+    own: dict[str, Any] = {"Authorization": f"Bearer {key or 'none'}"}
+    return openai.OpenAI(
+        base_url=url,
+        api_key=key or "none",
+        timeout=timeout,
+        max_retries=0,
+        default_headers=withheld | own,
+    )
+
+
+def _account_headers() -> list[str]:
+    custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    return [
+        "OpenAI-Organization",
+        "OpenAI-Project",
+        *(one.partition(":")[0].strip() for one in custom),
+    ]
+
+
+def check_finish(reason: str | None) -> None:
+    """A completion that the server gave up is its failure, and not the model's."""
+    if reason and reason not in (*NATURAL_ENDS, *OTHER_ENDS):
+        raise Aborted(reason)
 
 
 def _asked_pause(retry_after: str | None) -> float | None:
@@ -152,6 +199,7 @@ def _completion(client: Any, body: dict[str, Any]) -> Generator[Chunk, None, Non
 
 def _chunk(choice: dict[str, Any]) -> Chunk:
     text, finish = choice.get("text") or "", choice.get("finish_reason")
+    check_finish(finish)
     given = choice.get("logprobs") or {}
     if entries := given.get("content"):  # llama.cpp answers in the style of the chat route
         top = [(one["id"], one["logprob"]) for one in entries[0]["top_logprobs"]]

@@ -115,13 +115,30 @@ class RemotePolicy(ThreadedPolicy):
             read, blank.cursor.tokens, seed=blank.seed, max_tokens=most, **options
         )
 
+    def _whole_characters(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """vLLM sends the first tokens of a character with no text. They join the chunk that has."""
+        held = None
+        for chunk in chunks:
+            if held:
+                tokens = [*(held.tokens or ()), *(chunk.tokens or ())]
+                logprobs = [*(held.logprobs or ()), *(chunk.logprobs or ())]
+                chunk = chunk._replace(tokens=tokens, logprobs=logprobs, top=held.top)
+            is_partial = chunk.tokens and not (chunk.text or chunk.finish)
+            if is_partial and self.codec.text((*(chunk.tokens or ()),)).endswith(
+                "\N{REPLACEMENT CHARACTER}"
+            ):
+                held = chunk
+            else:
+                held = None
+                yield chunk
+
     def _picks(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, float, list[Pick]]]:
         """The server's tokens if it names them all, or else each step's text encoded again.
 
         Each comes with its log-probability, and with the likeliest tokens if those are known.
         """
         codec, text, logprob = self.codec, "", 0.0
-        for chunk in chunks:
+        for chunk in self._whole_characters(chunks):
             named = chunk.tokens and chunk.logprobs and not text
             if named and chunk.text.strip() in codec.text((*(chunk.tokens or ()),)):
                 tops = itertools.chain([chunk.top], itertools.repeat([]))

@@ -13,7 +13,16 @@ NOISE = 0.25
 MOVE_TEMPERATURE = 1.0
 
 
-OWN = ("c_base", "c_init", "leaves", "simulations", "move_temperature", "noise", "noise_alpha")
+OWN = (
+    "c_base",
+    "c_init",
+    "reward_span",
+    "leaves",
+    "simulations",
+    "move_temperature",
+    "noise",
+    "noise_alpha",
+)
 
 
 @method(needs_verifier=True, needs_priors=True, reads=[*SELECTING, *WIDTHS, *OWN])

@@ -10,7 +10,7 @@ from branchwise.search.tree import Tree
 @method(
     needs_verifier=True,
     needs_priors=True,
-    reads=[*SELECTING, *WIDTHS, "rounds", "c_base", "c_init", "leaves"],
+    reads=[*SELECTING, *WIDTHS, "rounds", "c_base", "c_init", "reward_span", "leaves"],
 )
 def mcts_rollout(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []

@@ -14,7 +14,8 @@ TERMINALS = 10
 
 
 @method(
-    needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "c_uct", "rollouts", "min_rounds"]
+    needs_verifier=True,
+    reads=[*SELECTING, *WIDTHS, "rounds", "c_uct", "reward_span", "rollouts", "min_rounds"],
 )
 def mcts_simulate(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
@@ -37,11 +38,10 @@ def mcts_simulate(tree: Tree) -> Search[list[Node]]:
 def _select_child(tree: Tree, node: Node) -> Node:
     if unvisited := [child for child in node.children if not child.visits]:
         return tree.select(unvisited, 1)[0]
+    weight = tree.settings.c_uct * tree.exploration
     return max(
         node.children,
-        key=lambda child: (
-            child.q + tree.settings.c_uct * math.sqrt(math.log(node.visits) / child.visits)
-        ),
+        key=lambda child: child.q + weight * math.sqrt(math.log(node.visits) / child.visits),
     )
 
 

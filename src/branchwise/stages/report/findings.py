@@ -14,8 +14,10 @@ from branchwise.reports.options import Option, options_of
 from branchwise.reports.runs import load_curves, load_solved
 from branchwise.reports.statistics import with_interval
 from branchwise.workspace import layout
+from branchwise.workspace.dvc_graph import outdated_outputs
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import best_round, evaluations
+from branchwise.workspace.template import why_outdated
 
 
 class Findings:
@@ -26,6 +28,16 @@ class Findings:
         plan = {n: one for n, one in evaluations(params).items() if (root / one.folder).is_dir()}
         if not plan:
             raise InputError("there are no results yet: run `dvc repro`")
+        # To DVC, all of a workspace that awaits its upgrade looks changed.
+        outdated = set() if why_outdated(root) else outdated_outputs(root, layout.RUNS.parent)
+        self._outdated = {*map(Path, outdated)}
+        self.stale = [
+            n for n, one in plan.items() if self._outdated & {one.folder, one.folder.parent}
+        ]
+        if not (plan := {name: one for name, one in plan.items() if name not in self.stale}):
+            raise InputError(
+                "the data, models or settings have changed since every run: run `dvc repro`"
+            )
         self.folders = {name: root / one.folder for name, one in plan.items()}
         self.metrics = collect_metrics(self.folders, {n: one.versus for n, one in plan.items()})
         self.verifiers = self.diagnostics("verifier", [*params.verifiers, *params.heads])
@@ -50,7 +62,10 @@ class Findings:
         return self._questions(name) == self._questions(other)
 
     def diagnostics(self, kind: str, names: Sequence[str]) -> dict[str, Row]:
-        files = {name: self.root / layout.DIAGNOSTICS / f"{kind}-{name}.json" for name in names}
+        files = {name: layout.DIAGNOSTICS / f"{kind}-{name}.json" for name in names}
+        files = {
+            name: self.root / file for name, file in files.items() if file not in self._outdated
+        }
         return {name: read_versioned(file, 1) for name, file in files.items() if file.is_file()}
 
     @functools.cached_property
@@ -78,7 +93,7 @@ class Findings:
         found += [conclusions.trust(n, self.verifiers[n]) for n in names or [*self.verifiers][:1]]
         if not scale.rewarded:
             found.append(conclusions.limit(self.main, main, self.rows(self.main), self._passes()))
-        return conclusions.too_few(main["problems"]) + found
+        return conclusions.left_out(self.stale) + conclusions.too_few(main["problems"]) + found
 
     def _options(self) -> list[Option]:
         """Of the first models. What later ones add is a conclusion of its own."""

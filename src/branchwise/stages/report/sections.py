@@ -23,8 +23,8 @@ WRONG_SHOWN = 50
 STEPS_CALIBRATED = 5
 LINES = RULES | {"pass": "any sample is right"}
 CAVEAT = (
-    "Brackets hold 95% intervals. The choice for each budget is made on these same problems, which "
-    "flatters it slightly; 'branchwise tune --budget TOKENS' chooses on validation instead."
+    "Brackets hold 95% intervals. What to use is chosen on validation problems, and never on those "
+    "that the figures come from."
 )
 
 

@@ -26,9 +26,9 @@ _MARKER = re.compile(
     r"|\d+[.)] +\**[A-Za-z]))"
     r"|(?P<tag><answer>)|(?P<key>[\"'](?:final[_ ])?answer[\"'] ?: ?)"
     rf"|(?:{_ANSWER})\** ?(?:(?:{_IS})(?: ?[:：])?|[:：—])"
-    r"|\b(?:correct|right|best) (?:option|choice) (?:is|would be):?(?= \W{0,3}(?-i:[A-J])\b)"
-    r"|\banswer(?: to [\w ]{1,40}?)?\** (?:is|should be|would be|must be)\b(?! not\b)(?:\**:)?"
-    r"|(?P<label>\banswer\** ?[:=]|^ {0,3}\**(?-i:A):|^[#* ]{0,8}(?:final )?answer[* ]{0,3}$)",
+    r"|\b(?:correct|right|best) (?:option|choice) (?:is|would be):?(?= \W{0,3}(?-i:[A-Z])\b)"
+    r"|\banswer(?: to [\w ]{1,40}?)?\** (?:is|should be|would be|must be)\b(?! not\b)(?:\**[:：])?"
+    r"|(?P<label>\banswer\** ?[:：=]|^ {0,3}\**(?-i:A):|^[#* ]{0,8}(?:final )?answer[* ]{0,3}$)",
     re.IGNORECASE | re.MULTILINE,
 )
 _CHECKING = re.compile(r"\b(?:check|verify|test|confirm)(?:ing)? (?:\w+ ){0,2}$", re.IGNORECASE)

@@ -2,93 +2,154 @@
 
 import asyncio
 import inspect
-import math
-from collections.abc import Callable, Sequence
+import re
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from typing import Any
 
 from branchwise.errors import InputError
-from branchwise.tasks.grading.grader import Grader
+from branchwise.tasks.grading.extraction import without_thinking
+from branchwise.tasks.grading.fences import code_blocks
+from branchwise.tasks.grading.grader import Grader, Reward
 from branchwise.tasks.grading.numbers import same_number
+from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.problem import Problem
+
+TRL_GOLDS = ("answer", "solution", "ground_truth")
+_TAGGED = re.compile(r"(?s).*<answer>(.*?)</answer>")
+_INTRODUCED = re.compile(r"(?is).*\banswer\**(?: is:?|:)\**\s*(.+)")
+_OPENS_SENTENCE = re.compile(r"[^\n]*(?:[.!]\**[ \t]*(?:\n|\Z)|\n[ \t]*\n|\Z)")
 
 
 class FunctionGrader(Grader):
-    """The function says what is right. Votes go by the answer that a solution states."""
+    """The function says what is right. Votes go by the reply, or by the answer that it states."""
 
     reads_rows = True
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.function, self.name = function, name
-        self.signature = inspect.signature(function)
-        if not self.signature.parameters.keys() & {"completions", "solution_str", "gold"}:
+        self.parameters = parameters = inspect.signature(function).parameters
+        if not parameters.keys() & {"completions", "solution_str", "gold", "solution", "answer"}:
             raise InputError(
                 f"grader '{name}' is neither a subclass of branchwise.Grader, nor a function with "
-                "TRL's parameter `completions`, verl's `solution_str`, or `gold`"
+                "TRL's parameter `completions`, verl's `solution_str`, or `solution`, `answer` or "
+                "`gold`"
             )
+        self._takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        self._required = [
+            one.name
+            for one in parameters.values()
+            if one.default is one.empty and one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
+        ]
+
+    def extract(self, solution: str) -> str | None:
+        """The reply's one block of code, or what it states as its answer, or else all of it."""
+        reply = without_thinking(solution).strip()
+        tagged = _TAGGED.match(reply)
+        reply = tagged[1].strip() if tagged else reply
+        if len(blocks := code_blocks(reply)) == 1:
+            return blocks[0].strip() or None
+        if blocks or tagged:
+            return reply or None
+        if introduced := _INTRODUCED.match(reply):
+            rest = introduced[1]
+            is_short = _OPENS_SENTENCE.match(rest) and not re.search("['\"]", rest)
+            return (self.stated(reply) if is_short else None) or rest.removesuffix(".")
+        is_marked = re.search(r"(?m)\\boxed|^####|^A: ", reply) or reply.startswith('{"answer"')
+        return (self.stated(reply) if is_marked else None) or reply or None
 
     def equivalent(self, gold: str, answer: str) -> bool:
         return bool(same_number(gold, answer)) or super().equivalent(gold, answer)
+
+    def lack(self, problem: Problem) -> str | None:
+        """A column that a row with a gold lacks is a mistake, which the call reports."""
+        if problem.gold is not None:
+            return None
+        offered = self._offer(problem, "any solution")
+        missing = (name for name in self._required if offered.get(name) in (None, [None], [""]))
+        name = next((one for one in missing if one not in ("data_source", "extra_info")), None)
+        return name and f"the grader takes `{name}`, which the problem does not have"
 
     def rewards(
         self,
         problems: Sequence[Problem],
         solutions: Sequence[str],
         verdicts: Sequence[float | None],
-    ) -> list[float | None]:
-        if "completions" in self.signature.parameters:
-            found = list(self._call(_for_trl(problems, solutions)))
-        else:
-            offer = _for_verl if "solution_str" in self.signature.parameters else self._for_plain
-            found = [self._call(offer(*one)) for one in zip(problems, solutions, strict=True)]
-        if len(found) != len(solutions):
-            raise InputError(f"grader '{self.name}': {len(found)} rewards for {len(solutions)}")
-        return [*map(self._reward, found)]
+    ) -> Sequence[Reward]:
+        offers = [*map(self._offer, problems, solutions)]
+        if "completions" not in self.parameters:
+            return [*map(self._one_reward, offers)]
+        names = {name for offer in offers for name in offer}
+        found = self._call({n: [offer.get(n, [None])[0] for offer in offers] for n in names})
+        if not isinstance(found, Iterable):
+            raise InputError(f"grader '{self.name}' gave {found!r:.60}, and not a list of rewards")
+        if len(rewards := [*map(self._reward, found)]) != len(solutions):
+            raise InputError(f"grader '{self.name}': {len(rewards)} rewards for {len(solutions)}")
+        return rewards
 
-    def _for_plain(self, problem: Problem, solution: str) -> dict[str, Any]:
-        own = {"question": problem.question, "gold": problem.gold, "solution": solution}
+    def _one_reward(self, offered: dict[str, Any]) -> Reward:
+        try:
+            return self._reward(self._call(offered))
+        except InputError:
+            raise
+        except Exception as error:
+            return Ungraded.of(error)
+
+    def _offer(self, problem: Problem, solution: str) -> dict[str, Any]:
+        """The arguments that the function may take for one solution."""
+        if "completions" in self.parameters:
+            return _for_trl(problem, solution)
+        if "solution_str" in self.parameters:
+            return _for_verl(problem, solution)
+        own = {"question": problem.question, "gold": _gold(problem), "solution": solution}
         return problem.data | own | {"answer": self.extract(solution) or ""}
 
     def _call(self, offered: dict[str, Any]) -> Any:
-        parameters = self.signature.parameters
-        if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
-            offered = {name: offered[name] for name in parameters if name in offered}
-        try:
-            self.signature.bind(**offered)
-        except TypeError as error:
-            raise InputError(f"grader '{self.name}': {error}, and no column has it") from None
-        result = self.function(**offered)
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+        if missing := [name for name in self._required if name not in offered]:
+            raise InputError(f"grader '{self.name}' takes `{missing[0]}`, and no column has it")
+        if not self._takes_any:
+            offered = {name: offered[name] for name in self.parameters if name in offered}
+        with redirect_stdout(sys.stderr):  # standard output holds results
+            result = self.function(**offered)
+            return _awaited(result) if inspect.iscoroutine(result) else result
 
     def _reward(self, value: Any) -> float | None:
         """TRL skips a row with None, and verl allows a dict with a `score`."""
         value = value.get("score", value) if isinstance(value, dict) else value
-        try:
-            return None if value is None or math.isnan(value) else float(value)
-        except TypeError:
-            raise InputError(f"grader '{self.name}' gave {value!r:.60} for a reward") from None
+        if value is not None and not hasattr(value, "__float__"):
+            raise InputError(f"grader '{self.name}' gave {value!r:.60} for a reward")
+        return None if value is None else float(value)
 
 
-def _for_trl(problems: Sequence[Problem], solutions: Sequence[str]) -> dict[str, Any]:
+def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """On a thread of its own, as the caller's may be running a loop, as a notebook's does."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
+def _gold(problem: Problem) -> Any:
+    """A gold that is no text, such as a list of test cases, is given as the file has it."""
+    cells = (problem.data.get(name) for name in ("gold", "answer", "ground_truth"))
+    return problem.gold or next((one for one in cells if isinstance(one, list | dict)), None)
+
+
+def _for_trl(problem: Problem, solution: str) -> dict[str, Any]:
     """A list for each column. As in TRL, a chat's completion is a list of one message."""
-    rows = [
-        dict.fromkeys(["answer", "solution", "ground_truth"], problem.gold) | problem.data
-        for problem in problems
-    ]
-    prompts = [problem.data.get("prompt", problem.question) for problem in problems]
-    completions = [
-        [{"role": "assistant", "content": solution}] if isinstance(prompt, list) else solution
-        for prompt, solution in zip(prompts, solutions, strict=True)
-    ]
-    names = {name for row in rows for name in row} - {"prompt"}
-    columns = {name: [row.get(name) for row in rows] for name in names}
-    return columns | {"prompts": prompts, "completions": completions}
+    row = (dict.fromkeys(TRL_GOLDS, problem.gold) if problem.gold else {}) | problem.data
+    prompt = row.pop("prompt", problem.question)
+    is_chat = isinstance(prompt, list)
+    completion = [{"role": "assistant", "content": solution}] if is_chat else solution
+    return {k: [v] for k, v in (row | {"prompts": prompt, "completions": completion}).items()}
 
 
 def _for_verl(problem: Problem, solution: str) -> dict[str, Any]:
     row = problem.data
+    truth = (row.get("reward_model") or row).get("ground_truth")
     return {
         "data_source": row.get("data_source"),
         "solution_str": solution,
-        "ground_truth": (row.get("reward_model") or row).get("ground_truth", problem.gold),
+        "ground_truth": _gold(problem) if truth in (None, "") else truth,
         "extra_info": row.get("extra_info"),
     }

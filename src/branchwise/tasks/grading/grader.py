@@ -3,8 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from branchwise.errors import InputError
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS, reply_of, stated_answers
+from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.problem import Problem
+from branchwise.tasks.records import MAX_ROW_CHARS
+
+Reward = float | Ungraded | None
 
 
 class Grader:
@@ -15,6 +20,8 @@ class Grader:
 
     reads_rows = False  # whether it judges by a problem's whole row, and so needs no gold
     columns: tuple[str, ...] = ()  # those that are meant for it, and not for the model
+    question_columns: tuple[str, ...] = ()  # further names that its data sets use
+    longest_row = MAX_ROW_CHARS  # of a JSON Lines file
 
     def prepared(self, problem: Problem) -> Problem:
         """A problem that was read with its whole row, as this grader needs it."""
@@ -50,6 +57,19 @@ class Grader:
         """Whether any answer could match this gold."""
         return True
 
+    def lack(self, problem: Problem) -> str | None:
+        """What a grader that reads rows misses in this one, such as an unlabelled question."""
+        return None
+
+    def faults(self, problems: Sequence[Problem]) -> list[str | None]:
+        """For each problem, why no solution of it could be graded rightly, if that is so."""
+        return [*map(self.unreadable, problems)]
+
+    def unreadable(self, problem: Problem) -> str | None:
+        if problem.gold is None or self.understands(problem.gold):
+            return None
+        return f"{type(self).__name__} cannot read the answer {problem.gold!r:.60}"
+
     def is_correct(self, problem: Problem, answer: str) -> bool:
         return problem.gold is not None and self.equivalent(problem.gold, answer)
 
@@ -58,12 +78,22 @@ class Grader:
         problems: Sequence[Problem],
         solutions: Sequence[str],
         verdicts: Sequence[float | None],
-    ) -> list[float | None]:
-        """The last word on a batch of whole solutions, each from 0 to 1.
+    ) -> Sequence[Reward]:
+        """The last word on a batch of whole solutions, each from 0 to 1, or None for no verdict.
 
         `verdicts` are those of `is_correct`, which saw only the answers.
         """
         return list(verdicts)
+
+
+class NoGrader(Grader):
+    """Stands in for a plug-in that only a model's card names. Answers still vote, as text."""
+
+    def is_correct(self, problem: Problem, answer: str) -> bool:
+        raise InputError(
+            "the model was trained with a task or grader that is a plug-in, and a model's folder "
+            "may not choose what code runs. To grade, name it yourself as task.name or task.grader"
+        )
 
 
 def _bare(text: str) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from branchwise.tasks.grading import numbers
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS
 from branchwise.tasks.grading.grader import Grader
+from branchwise.tasks.grading.sets import as_intervals
 from branchwise.tasks.grading.symbolic import symbolically_equal
 from branchwise.tasks.problem import Problem
 
 _FORMULA = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
 _TEXT = re.compile(r"\\(?:text|textbf|textrm|mathrm|mbox)\s*\{([^{}]*)\}")
 _PROSE = re.compile(r"(?<![\\{a-zA-Z])(?!sqrt|sin|cos|tan|log|exp)[a-zA-Z]{3,}")
+_INEQUALITY = re.compile(r"[<>≤≥]|\\[lg](?:eq?|t)(?![a-z])")
 _REMARK = re.compile(
     r"(?:in)?correct|right|wrong|unique|valid|verified|consistent|reasonable|below"
 )
@@ -28,8 +30,9 @@ class LatexGrader(Grader):
         sentence = re.split(r"(?<=\.)\s+(?=[A-Z])", text.replace("**", ""))[0].rstrip(" .")
         if formulas := _formulas(sentence):
             listed = not re.sub(r"\b(?:and|or)\b|[,\s]", "", _FORMULA.sub("", sentence))
-            return ", ".join(formulas) if listed else formulas[0]
-        if not _PROSE.search(sentence):
+            is_union = " or " in sentence and all(map(_INEQUALITY.search, formulas))
+            return (" or " if is_union else ", ").join(formulas) if listed else formulas[0]
+        if not _PROSE.search(sentence) or as_intervals(sentence) != sentence:
             return sentence or None
         if number := _InProse().read(sentence, boxed=False):
             return number
@@ -52,7 +55,7 @@ class LatexGrader(Grader):
             return True
         same = numbers.same_number(_without_unit(gold), _without_unit(answer))
         if same is None:
-            return symbolically_equal(_as_latex(gold), _as_latex(answer))
+            return symbolically_equal(*(_as_latex(as_intervals(one)) for one in (gold, answer)))
         return same
 
     def rewards(
@@ -80,7 +83,7 @@ def _spelling(answer: str) -> str:
 
 def _without_unit(answer: str) -> str:
     unit = r"(?<=[\d}])(?:\\[,; ]|[\s~])*+\\(?:text|mathrm|mbox)\s*\{[^{}\d]{2,}\}(?:\^\{?\d\}?)?$"
-    return re.sub(unit, "", answer)
+    return re.sub(rf"{unit}|(?<=\d) \([a-z ]{{3,}}\)$", "", answer)
 
 
 def _as_latex(answer: str) -> str:

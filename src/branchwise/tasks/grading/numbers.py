@@ -49,6 +49,15 @@ _NO_ANSWER = re.compile(
     re.IGNORECASE,
 )
 _UNIT_POWER = r"(?<=[a-z])\^\{?[23]\}?(?!\d)"  # as in m^2
+# A number beside one of these is only a part of a formula, as 3 is in 3\sqrt{2}.
+_SYMBOL = (
+    r"\\(?:sqrt|pi|ln|log|exp|sin|cos|tan|binom|pm|infty)(?![a-z])|[√∛π±]|(?<![a-z])(?:sqrt|pi\b)"
+)
+_SYMBOLIC = re.compile(
+    rf"(?:[^\s=≈]{{1,40}} ?(?<![a-z,:] ))?(?:{_SYMBOL})(?: ?[\d{{(/\[][^\s=≈]*)?"
+)
+_ALGEBRAIC = re.compile(r"\d(?:[abeinxyz](?![a-zA-Z\d])|[!²³])|(?<![a-zA-Z\\])[a-z]\^|\\[dt]?frac")
+_BRACKETED_UNIT = re.compile(r"(?<=\d) ?[(\[]([^\W\d][^\d()\[\]]*(?:\^\d)?)[)\]]$")
 _LEAD_IN = re.compile(r"(?:(?:about|approximately|exactly|therefore|thus|[a-z] ?=|[≈:,])\s*)*")
 
 
@@ -103,6 +112,11 @@ class NumberGrader(Grader):
         if _NO_ANSWER.search(text):
             return UNANSWERABLE
         sentence = _LEAD_IN.sub("", re.split(r"(?<=[.!?])\s+(?=[A-Z])", text)[0], count=1)
+        if formula := _formula(sentence, boxed):
+            return formula
+        sentence = (
+            re.split(r"≈|\\approx", sentence)[-1] if re.search(_SYMBOL, sentence) else sentence
+        )
         first = _NUMBER.match(sentence.lstrip("(+"))
         if first is None:
             return _last_number(sentence) or _number_word(sentence)
@@ -130,7 +144,9 @@ class NumberGrader(Grader):
     def equivalent(self, gold: str, answer: str) -> bool:
         gold = self._without_unit(gold)
         same = same_number(gold, answer)
-        return super().equivalent(gold, answer) if same is None else same
+        if same is None:  # as text, "6!" would be 6
+            return value(gold) is None and super().equivalent(gold, answer)
+        return same
 
     def rewards(
         self,
@@ -144,12 +160,12 @@ class NumberGrader(Grader):
         return gold == UNANSWERABLE or value(self._without_unit(gold)) is not None
 
     def _without_unit(self, gold: str) -> str:
-        gold = self._respell(gold)
+        gold = _BRACKETED_UNIT.sub(r" \1", self._respell(gold))
         number = _NUMBER.match(gold)
         is_unit = number and re.fullmatch(
             r" ?[^\W\d][^\d]*", re.sub(_UNIT_POWER, "", gold[number.end() :])
         )
-        return number[0] if number and is_unit else gold
+        return number[0] if number and is_unit and not re.search(_SYMBOL, gold) else gold
 
 
 def in_the_golds_unit(
@@ -158,7 +174,7 @@ def in_the_golds_unit(
     """A reply may leave the gold's unit out. If it gives that number only others, it is wrong."""
 
     def contradicts(gold: str, solution: str) -> bool:
-        number = _NUMBER.match(gold := respell(gold))
+        number = _NUMBER.match(gold := _BRACKETED_UNIT.sub(r" \1", respell(gold)))
         rest = gold[number.end() :] if number else ""
         if not (number and (unit := unit_at(rest))) or len(rest) == 1:  # 2s may be twice s
             return False
@@ -173,9 +189,23 @@ def in_the_golds_unit(
     ]
 
 
+def _formula(sentence: str, boxed: bool) -> str | None:
+    """The answer, if that is a formula. It is kept whole, and so equals no number."""
+    result = re.split(r"=|≈|\\approx", sentence)[-1].strip()
+    if boxed and (re.search(_SYMBOL, result) or _ALGEBRAIC.search(re.sub(_UNIT_POWER, "", result))):
+        return result
+    opening = _SYMBOLIC.match(sentence) if result == sentence.strip() else None
+    return opening[0].rstrip(".,") if opening else None
+
+
 def _last_number(text: str) -> str | None:
-    numbers = [number[0] for number in _NUMBER.finditer(re.sub(_UNIT_POWER, "", text))]
-    return numbers[-1] if numbers else None
+    text = re.sub(_UNIT_POWER, "", text)
+    if not (numbers := [*_NUMBER.finditer(text)]):
+        return None
+    last = numbers[-1]
+    formulas = _SYMBOLIC.finditer(text) if re.search(_SYMBOL, text) else ()
+    around = (one for one in formulas if one.start() <= last.start() < one.end())
+    return next(around, last)[0].rstrip(".,")
 
 
 def _number_word(text: str) -> str | None:

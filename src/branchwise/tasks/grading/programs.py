@@ -5,28 +5,50 @@ a problem's row are hidden, and only judge.
 """
 
 import ast
+import json
 import re
-import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from branchwise.errors import InputError
-from branchwise.progress import notice
-from branchwise.tasks.grading.extraction import without_thinking
-from branchwise.tasks.grading.grader import Grader
-from branchwise.tasks.grading.suites import first_assertion, runnable
+from branchwise.tasks.grading import cases
+from branchwise.tasks.grading.fences import code_blocks
+from branchwise.tasks.grading.grader import Grader, Reward
+from branchwise.tasks.grading.listings import as_module, bodies, program_in
+from branchwise.tasks.grading.suites import first_assertion, imports_of, runnable
+from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.records import column_key
-from branchwise.tasks.sandbox.running import Output, Program, ProgramLimits, run_programs
+from branchwise.tasks.sandbox.running import (
+    Output,
+    Program,
+    ProgramLimits,
+    run_programs,
+    run_scripts,
+)
 
-TESTS = ("test", "tests", "test_list", "hidden_tests")
+CODE_TESTS = ("test", "tests", "test_list", "hidden_tests")
+TESTS = (*CODE_TESTS, "test_cases", *cases.HIDDEN_CASES, cases.PUBLIC_CASES[0])
 SETUP = ("test_imports", "test_setup_code")
 REFERENCES = ("canonical_solution", "code")
+REFERENCES_TRIED = 3  # APPS lists many, some of them in Python 2
 EXAMPLE_SECONDS = 2
 UNFINISHED = 0.5  # the public tests' score of a program that is still being written
+# What LeetCode imports for a `class Solution`.
+LEETCODE = """\
+import bisect, collections, functools, heapq, itertools, math, operator, random, re, string, sys
+from bisect import *
+from collections import *
+from functools import *
+from heapq import *
+from itertools import *
+from math import *
+from typing import *
+from builtins import pow
+"""
 
-_BLOCK = re.compile(r"(?s)```[\w+]*[ \t]*\n(.*?)(?:```|\Z)")
 _DEFINITION = re.compile(r"(?m)^(?:async def|def|class) (?!(?:test|Test)\w*\b|main\b|check\()")
 _DOCTEST = re.compile(r"(?m)^[ \t]*>>> (.+)(?:\n[ \t]*(?!>>>|\"\"\"|''')(\S.*))?")
 _IMPORT = re.compile(r"(?m)^(?:import [\w.]+|from [\w.]+ import \w+(?:, \w+)*)$")
@@ -34,48 +56,51 @@ _IMPORT = re.compile(r"(?m)^(?:import [\w.]+|from [\w.]+ import \w+(?:, \w+)*)$"
 
 class CodeGrader(Grader):
     reads_rows = True
-    columns = (*TESTS, *SETUP, *REFERENCES, "public_tests", "entry_point")
+    columns = (
+        *TESTS,
+        *SETUP,
+        *REFERENCES,
+        "public_tests",
+        "entry_point",
+        "starter_code",
+        "contract",
+    )
+    question_columns = ("text", "description")
+    longest_row = 256_000_000  # LiveCodeBench's hidden tests are huge
 
     def __init__(self, limits: ProgramLimits | None = None) -> None:
         self.limits = limits or ProgramLimits()
-        self._tried: set[str] = set()  # tests
+        self._faults: dict[int, str | None] = {}  # by `_key`
 
     def extract(self, solution: str) -> str | None:
-        """The blocks of code that define or import something, or else the first, or else all."""
-        reply = without_thinking(solution)
-        blocks = [_outdented(block.rstrip()) for block in _BLOCK.findall(reply)] or [reply]
-        kept = [
-            one for one in blocks if _DEFINITION.search(one) or not _IMPORT.sub("", one).strip()
-        ]
-        program = "\n\n".join(kept or blocks[:1]).rstrip().lstrip("\n")
-        return program or None
+        return program_in(solution)
 
     def equivalent(self, gold: str, answer: str) -> bool:
         return gold == answer
 
+    def lack(self, problem: Problem) -> str | None:
+        return None if "all_tests" in problem.data else "the problem has no tests"
+
     def prepared(self, problem: Problem) -> Problem:
+        """`all_tests` becomes code that runs after the program, or cases of standard input."""
         if "all_tests" in problem.data:
             return problem
         row = {column_key(name): value for name, value in problem.data.items()}
-        question, entry = problem.question, str(row.get("entry_point") or "").strip()
-        setup, hidden, public = (_code(row, one) for one in (SETUP, TESTS, ["public_tests"]))
-        if not hidden:
-            raise InputError(f"no tests: expected Python code under {', '.join(TESTS)}")
-        tests = runnable("\n".join([setup, hidden, public]), entry)
-        if entry and f"def {entry}(" in question and not _BLOCK.search(question):
-            question = f"Complete this Python function.\n```python\n{question}\n```"
-        elif not (public or examples_in(question)):
-            public = first_assertion(hidden)  # as in MBPP, where nothing else names the function
-        if public and public not in question:
-            question += "\nYour code has to pass this:\n" + f"{setup}\n{public}".strip()
-        references = problem.solutions or filter(None, [_code(row, REFERENCES)])
+        references = problem.solutions or _references(row)
+        pairs = {name: cases.pairs_in(row.get(name)) for name in (*TESTS, "public_tests")}
+        if every := [pair for own in pairs.values() for pair in own or ()]:
+            question, tests = _with_cases(problem.question, row, every)
+            # They are now in `all_tests`, and may be very large.
+            data = {k: v for k, v in problem.data.items() if not pairs.get(column_key(k))}
+        else:
+            (question, tests), data = _with_code(problem.question, row, references), problem.data
         return replace(
             problem,
             question=question,
             gold=None,
-            id=str(row.get("task_id") or problem.id),
+            id=str(row.get("task_id") or row.get("question_id") or problem.id),
             solutions=tuple(references),
-            data=problem.data | {"all_tests": tests},
+            data=data | {"all_tests": tests},
         )
 
     def rewards(
@@ -83,36 +108,59 @@ class CodeGrader(Grader):
         problems: Sequence[Problem],
         solutions: Sequence[str],
         verdicts: Sequence[float | None],
-    ) -> list[float | None]:
-        self._try_tests(problems)
-        return self._run_tests(problems, solutions)
+    ) -> list[Reward]:
+        rewards = zip(self._run_tests(problems, solutions), self.faults(problems), strict=True)
+        return [Ungraded(fault) if fault else reward for reward, fault in rewards]
 
-    def _run_tests(
-        self, problems: Sequence[Problem], solutions: Sequence[str]
-    ) -> list[float | None]:
-        tested = {
-            index: Program(_readings(problem.question, self.extract(solution) or ""), tests)
-            for index, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
-            if (tests := problem.data.get("all_tests"))
-        }
-        outputs = dict(zip(tested, run_programs([*tested.values()], self.limits), strict=True))
-        return [
-            float(outputs[i] is not None) if i in tested else None for i in range(len(problems))
-        ]
+    def _run_tests(self, problems: Sequence[Problem], solutions: Sequence[str]) -> list[Reward]:
+        programs, scripts = {}, {}
+        for index, (problem, solution) in enumerate(zip(problems, solutions, strict=True)):
+            code, tests = self.extract(solution) or "", problem.data["all_tests"]
+            if isinstance(tests, str):
+                programs[index] = _program(problem.question, code, tests)
+            else:
+                scripts[index] = code, tests
+        passed = run_scripts([*scripts.values()], cases.same_output, self.limits)
+        found: dict[int, Any] = dict(zip(scripts, passed, strict=True))
+        for index, one in zip(
+            programs, run_programs([*programs.values()], self.limits), strict=True
+        ):
+            found[index] = one if isinstance(one, Ungraded) else one is not None
+        ordered = (found[index] for index in range(len(problems)))
+        return [one if isinstance(one, Ungraded) else float(one) for one in ordered]
 
-    def _try_tests(self, problems: Sequence[Problem]) -> None:
-        """They have to fail an empty program, and should pass the problem's own solution."""
-        new = {t: p for p in problems if (t := p.data.get("all_tests")) and t not in self._tried}
-        empty = run_programs([Program(("",), tests) for tests in new], self.limits)
-        for problem, outputs in zip(new.values(), empty, strict=True):
-            if outputs is not None:
+    def faults(self, problems: Sequence[Problem]) -> list[str | None]:
+        """Tests have to fail an empty program, and to pass one of the problem's own solutions."""
+        keys = [None if self.lack(problem) else _key(problem) for problem in problems]
+        new = {k: p for k, p in zip(keys, problems, strict=True) if k and k not in self._faults}
+        self._check_imports([*new.values()])
+        for problem, reward in zip(
+            new.values(), self._run_tests([*new.values()], [""] * len(new)), strict=True
+        ):
+            if reward == 1:
                 raise InputError(f"the tests of problem {problem.id} pass without any program")
-        self._tried |= new.keys()
-        solved = [problem for problem in new.values() if problem.solutions]
-        rewards = self._run_tests(solved, [problem.solutions[0] for problem in solved])
-        for problem, reward in zip(solved, rewards, strict=True):
-            if not reward:
-                notice(f"warning: the tests of problem {problem.id} fail its own solution")
+        failing = {key: problem for key, problem in new.items() if problem.solutions}
+        for number in range(REFERENCES_TRIED):
+            tried = {key: one for key, one in failing.items() if number < len(one.solutions)}
+            own = [problem.solutions[number] for problem in tried.values()]
+            for key, reward in zip(tried, self._run_tests([*tried.values()], own), strict=True):
+                if reward != 0:
+                    del failing[key]
+        self._faults |= dict.fromkeys(new)
+        for key, problem in failing.items():
+            self._faults[key] = f"the tests of problem {problem.id} fail its own solution"
+        return [self._faults[key] if key else None for key in keys]
+
+    def _check_imports(self, problems: Sequence[Problem]) -> None:
+        """A library that does not load would fail every program."""
+        code = (problem.data["all_tests"] for problem in problems)
+        lines = sorted({imports_of(tests) for tests in code if isinstance(tests, str)} - {""})
+        for line, ran in zip(lines, run_programs([*map(Program, lines)], self.limits), strict=True):
+            if ran is None:
+                raise InputError(
+                    f"the tests' `{'; '.join(line.splitlines())}` fails in the sandbox; it may "
+                    "need more of task.limits, or a thread or a file, which no program gets"
+                )
 
     def ballots(self, problem: Problem, answers: Sequence[str | None]) -> list[str | None]:
         """Programs vote together if they give the same on the examples, and otherwise alone."""
@@ -127,6 +175,58 @@ class CodeGrader(Grader):
             if any(one.digest for one in outputs)
         }
         return [behaviours.get(answer or "", answer) for answer in answers]
+
+
+def _key(problem: Problem) -> int:
+    tests = problem.data["all_tests"]
+    return hash((problem.solutions, tests if isinstance(tests, str) else (*map(tuple, tests),)))
+
+
+def _references(row: dict[str, Any]) -> tuple[str, ...]:
+    listed = row.get("solutions")
+    with suppress(TypeError, ValueError):
+        listed = json.loads(listed or "")
+    if isinstance(listed, list) and all(isinstance(one, str) for one in listed):
+        return tuple(listed[:REFERENCES_TRIED])
+    return (code,) if (code := _code(row, REFERENCES)) else ()
+
+
+def _with_cases(
+    question: str, row: dict[str, Any], pairs: list[tuple[Any, Any]]
+) -> tuple[str, Any]:
+    if not (name := cases.function_name(row)):
+        how = "Write a Python program that reads standard input, and prints the answer."
+        return f"{question}\n{how}", cases.stream_cases(pairs)
+    if (starter := _code(row, ["starter_code"]).strip("\n")) and starter not in question:
+        question += f"\nComplete this Python code.\n```python\n{starter}\n```"
+    elif name not in question:
+        question += f"\nName the Python function `{name}`."
+    return question, cases.call_tests(name, pairs)
+
+
+def _with_code(question: str, row: dict[str, Any], references: Sequence[str]) -> tuple[str, str]:
+    entry = str(row.get("entry_point") or "").strip()
+    setup, hidden, public = (_code(row, one) for one in (SETUP, CODE_TESTS, ["public_tests"]))
+    if not hidden:
+        raise InputError(
+            f"no tests: expected code, or inputs and outputs, under {', '.join(TESTS)}"
+        )
+    tests = runnable("\n".join([setup, hidden, public]), entry)
+    if entry and f"def {entry}(" in question and not code_blocks(question):
+        question = f"Complete this Python function.\n```python\n{question}\n```"
+    elif (starter := _code(row, ["starter_code"]).strip("\n")) and starter not in question:
+        question += f"\nComplete this Python code.\n```python\n{starter}\n```"
+    elif not (public or examples_in(question)):
+        public = first_assertion(hidden)  # as in MBPP, where nothing else names the function
+    if public and public not in question:
+        question += "\nYour code has to pass this:\n" + f"{setup}\n{public}".strip()
+    if further := row.get("plus_input"):
+        if not (references and entry and isinstance(further, list)):
+            raise InputError("`plus_input` has to be a list, beside a solution and an entry_point")
+        reference = _program(question, references[0]).source
+        inputs = [*(row.get("base_input") or ()), *further]
+        tests += cases.reference_tests(entry, reference, inputs, float(row.get("atol") or 0))
+    return question, tests
 
 
 def public_tests(question: str, solution: str, finished: bool) -> float:
@@ -163,30 +263,33 @@ def _on_examples(
         return [[] for _ in programs]
     imports = "\n".join(_IMPORT.findall(question))
     quick = limits.model_copy(update={"seconds": min(limits.seconds, EXAMPLE_SECONDS)})
-    jobs = [Program(_readings(question, program), imports, examples) for program in programs]
-    return [outputs or [] for outputs in run_programs(jobs, quick)]
+    jobs = [_program(question, code, imports)._replace(examples=examples) for code in programs]
+    return [one if isinstance(one, list) else [] for one in run_programs(jobs, quick)]
 
 
-def _readings(question: str, program: str) -> tuple[str, ...]:
-    """A program follows the question's definitions, and may be just the body of the last one."""
-    starter = "\n".join(filter(_DEFINITION.search, _BLOCK.findall(question))).rstrip()
-    if not starter:
-        return (program,)
-    whole = f"{starter}\n\n{program}", program
-    functions = re.findall(r"(?m)^def (\w+)", starter)
-    is_open = functions and starter.endswith(('"""', "'''", ":"))
-    if not is_open or re.search(rf"(?m)^def {functions[-1]}\(", program):
-        return whole
+def _program(question: str, code: str, tests: str = "") -> Program:
+    """The code follows the question's definitions, and may be just the body of the last one."""
+    starter = "\n".join(filter(_DEFINITION.search, code_blocks(question))).rstrip()
+    # A starter's annotations may name what it never imports.
+    head = ""
+    if starter or "from __future__" in code:
+        head = "from __future__ import annotations\n"
+        starter, code = (re.sub(r"(?m)^from __future__ .*", "", one) for one in (starter, code))
+    if re.search(r"(?m)^class Solution\b", f"{starter}\n{code}"):
+        head += LEETCODE
+    modules = map(as_module, _readings(starter, code))
+    return Program(head + next((one for one in modules if one is not None), code), tests)
+
+
+def _readings(starter: str, code: str) -> list[str]:
     last = starter.rpartition("\n")[2]
-    margin = last[: len(last) - len(last.lstrip())] or "    "
-    # A solution is stored stripped, so a body's first line may have lost its indentation.
-    bodies = margin + program.lstrip(), textwrap.indent(textwrap.dedent(program), margin)
-    return (*(f"{starter}\n{body}" for body in bodies), *whole)
-
-
-def _outdented(block: str) -> str:
-    """Of a block inside a Markdown list. A function's body is left as it is."""
-    return textwrap.dedent(block) if block.lstrip().startswith(("def ", "import ")) else block
+    margin = last[: len(last) - len(last.lstrip())] + ("    " if last.endswith(":") else "")
+    whole = [f"{starter}\n\n{code}", f"{starter}\n{margin}pass\n\n{code}", code]
+    functions = re.findall(r"(?m)^\s*def (\w+)", starter)
+    is_open = functions and starter.endswith(('"""', "'''", ":"))
+    if not is_open or re.search(rf"(?m)^\s*def {functions[-1]}\(", code):
+        return whole
+    return [*(f"{starter}\n{body}" for body in bodies(code, margin or "    ")), *whole]
 
 
 def _code(row: dict[str, Any], names: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ import re
 import sys
 
 from branchwise.errors import InputError
+from branchwise.tasks.sandbox.running import is_importable
 
 
 def runnable(tests: str, entry_point: str) -> str:
@@ -17,8 +18,10 @@ def runnable(tests: str, entry_point: str) -> str:
     unused = [
         one for one in statements if isinstance(one, ast.FunctionDef) and one.name not in used
     ]
-    if missing := {name for one in statements for name in _imported(one)} - sys.stdlib_module_names:
-        raise InputError(f"the tests import {min(missing)}, and have only the standard library")
+    if missing := [
+        name for one in statements for name in _imported(one) if not is_importable(name)
+    ]:
+        raise InputError(f"the tests import {missing[0]}, which is not installed")
     lines = [*map(ast.unparse, statements)]
     for function in unused:
         if function.name == "check":  # as in HumanEval
@@ -42,6 +45,12 @@ def first_assertion(tests: str) -> str:
     return "\n".join(map(ast.unparse, [*imports, assertions[0]])) if len(assertions) > 1 else ""
 
 
+def imports_of(tests: str) -> str:
+    """The lines that import a library from outside Python's own."""
+    found = re.findall(r"(?m)^(?:import|from) (\w+)", tests)
+    return "\n".join(f"import {name}" for name in sorted({*found} - sys.stdlib_module_names))
+
+
 def _imported(statement: ast.stmt) -> list[str]:
     names = [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else []
     names += [statement.module or "."] if isinstance(statement, ast.ImportFrom) else []
@@ -61,4 +70,4 @@ def _unguarded(statement: ast.stmt) -> list[ast.stmt]:
 
 def _can_fail(node: ast.AST) -> bool:
     method = node.attr if isinstance(node, ast.Attribute) else ""
-    return isinstance(node, ast.Assert | ast.Raise) or method.startswith("assert")
+    return isinstance(node, ast.Assert | ast.Raise) or method.startswith(("assert", "raises"))

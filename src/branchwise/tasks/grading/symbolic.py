@@ -13,8 +13,10 @@ import sys
 import threading
 from pathlib import Path
 
-SECONDS_TO_COMPARE = 3.0
-SECONDS_TO_START = 120.0
+from branchwise.tasks.grading.ungraded import Ungraded
+
+# The worker limits its own processor time, so that no verdict depends on the machine's load.
+SECONDS_TO_WAIT = 120.0
 
 
 class _Worker:
@@ -29,7 +31,7 @@ class _Worker:
         self._replies: queue.Queue[str] = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
         atexit.register(self.close)
-        if self._replies.get(timeout=SECONDS_TO_START) != "ready":
+        if self._replies.get(timeout=SECONDS_TO_WAIT) != "ready":
             raise RuntimeError("math-verify did not start; check `python -c 'import math_verify'`")
 
     def _listen(self) -> None:
@@ -43,7 +45,7 @@ class _Worker:
         """None if the worker gave no verdict in time."""
         try:
             print(json.dumps([gold, answer]), file=self._process.stdin, flush=True)
-            return {"True": True, "False": False}.get(self._replies.get(timeout=SECONDS_TO_COMPARE))
+            return {"True": True, "False": False}.get(self._replies.get(timeout=SECONDS_TO_WAIT))
         except (queue.Empty, BrokenPipeError):
             return None
 
@@ -56,9 +58,15 @@ class _Worker:
 _idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
 
 
-@functools.lru_cache(maxsize=65_536)
 def symbolically_equal(gold: str, answer: str) -> bool:
-    """Whether two LaTeX answers are the same. One that takes too long to compare is not."""
+    """Whether two LaTeX answers are the same. Raises Ungraded if math-verify cannot tell."""
+    if (verdict := _compared(gold, answer)) is None:
+        raise Ungraded("math-verify crashed, or ran out of time")
+    return verdict
+
+
+@functools.lru_cache(maxsize=65_536)
+def _compared(gold: str, answer: str) -> bool | None:
     try:
         worker = _idle.get_nowait()
     except queue.Empty:
@@ -68,4 +76,4 @@ def symbolically_equal(gold: str, answer: str) -> bool:
         worker.close()
     else:
         _idle.put(worker)
-    return bool(verdict)
+    return verdict

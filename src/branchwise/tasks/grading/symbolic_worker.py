@@ -9,7 +9,7 @@ from math_verify import LatexExtractionConfig, parse, verify
 from sympy import Expr
 
 MAX_MEMORY_BYTES = 2 << 30
-MAX_SECONDS = 5  # more than the parent waits; it ends a worker whose parent was killed
+MAX_SECONDS = 3  # of processor time
 
 
 def read(answer: str) -> list[Any]:
@@ -45,9 +45,10 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     print("ready", flush=True)
     for line in sys.stdin:
-        signal.alarm(MAX_SECONDS)  # the kernel ends the process, even within one huge power
+        # The kernel then ends the process, even within one huge power.
+        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
         print(equal(*json.loads(line)), flush=True)
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 if __name__ == "__main__":

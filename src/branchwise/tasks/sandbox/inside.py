@@ -1,34 +1,44 @@
 """The script that runs in the sandbox. It reads a job, and reports only if nothing fails."""
 
+import atexit
+import builtins
 import hashlib
 import json
 import os
 import resource
 import signal
 import sys
-from types import CodeType, CoroutineType, FunctionType, ModuleType
+from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 
 def limit(seconds: int, memory_mb: int, output_kb: int) -> None:
     for kind, most in (
-        (resource.RLIMIT_CPU, seconds),
         (resource.RLIMIT_AS, memory_mb << 20),
         (resource.RLIMIT_FSIZE, output_kb << 10),
         (resource.RLIMIT_NOFILE, 64),
         (resource.RLIMIT_CORE, 0),
     ):
         resource.setrlimit(kind, (most, most))
+    # With a margin, SIGXCPU ends it. SIGKILL would look like the machine's doing.
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 1))
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # Python would let a program ignore it
 
 
-def first_valid(readings: list[str]) -> CodeType:
-    for source in readings[:-1]:
-        try:
-            return compile(source, "program", "exec")
-        except SyntaxError:
-            pass
-    return compile(readings[-1], "program", "exec")
+def run_script(source: str) -> None:
+    """As `python program.py` would."""
+    if "threading" in source:  # contestants start one thread, only to get a deeper stack
+        import threading
+
+        threading.Thread.start = lambda self: self.run()  # type: ignore[method-assign]
+        threading.Thread.join = lambda *_, **__: None  # type: ignore[method-assign]
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        exec(compile(source, "program", "exec"), vars(module))
+    except SystemExit as ended:
+        if ended.code:
+            raise
+    atexit._run_exitfuncs()  # where some write their buffered output
 
 
 def run_tests(tests: str, names: dict[str, Any]) -> None:
@@ -70,16 +80,28 @@ def try_example(source: str, expected: str, names: dict[str, Any]) -> tuple[str 
 
 
 def main() -> None:
-    job = json.load(sys.stdin)
-    report = os.dup(1)
-    os.dup2(2, 1)
-    limit(**job["limits"])
-    module = sys.modules["program"] = ModuleType("program")
-    exec(first_valid(job["readings"]), vars(module))
-    run_tests(job["tests"], vars(module))
-    outputs = [try_example(source, value, vars(module)) for source, value in job["examples"]]
-    sys.stdout.flush()
-    # The token tells this from a program that ends early and writes something of its own.
+    order, report = map(int, sys.argv[1:])
+    with os.fdopen(order, "rb") as file:
+        job = json.load(file)
+    sys.argv[:] = ["program"]
+    sys.path += job["path"]
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)
+    try:
+        limit(**job["limits"])
+    except (ValueError, OSError) as error:
+        sys.exit(f"task.limits go beyond this process's own, which `ulimit` sets: {error}")
+    # The token tells our reports from those of a program that writes something of its own.
+    os.write(report, job["token"].encode())
+    outputs = []
+    if "script" in job:
+        run_script(job["script"])
+    else:
+        module = sys.modules["program"] = ModuleType("program")
+        exec(compile(job["source"], "program", "exec"), vars(module))
+        run_tests(job["tests"], vars(module))
+        outputs = [try_example(source, value, vars(module)) for source, value in job["examples"]]
+    if not sys.stdout.closed:
+        sys.stdout.flush()
     os.write(report, (job["token"] + json.dumps(outputs)).encode())
     os._exit(0)
 
