@@ -71,3 +71,16 @@ def test_a_models_escapes_reach_no_table():
     for written in (tables.markdown, tables.as_csv):
         text = written([["answer"], ["\x1b]0;title\x07 \x9b2J"]])
         assert "x1b]0;title" in text and not {*text} & {*"\x1b\x07\x9b"}
+
+
+def test_a_journal_that_is_damaged_inside_has_those_items_done_again(tmp_path):
+    journal = Journal(path := tmp_path / "journal", "job")
+    for index in range(100):
+        journal.add(index, {"text": "x" * 100})
+    with path.open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(4096))
+    again = Journal(path, "job")
+    assert 30 < len(again.todo(100)) < 40
+    again.fill(100, "again", lambda todo: ((at, {"text": "y"}) for at in range(len(todo))))
+    assert len([*Journal(path, "job")]) == 100

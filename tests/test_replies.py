@@ -37,6 +37,13 @@ VERDICTS = {
         ("D", "Option D fits, whereas option B is too small.", True),
         ("D", "Option D is not right.", False),
         ("D", "My Answer：D", True),
+        ("D", "The answer is (D) Both (A) and (B).", True),
+        ("C", "The answer is C) I only", True),
+        ("B", "Answer: B, C and D are wrong.", True),
+        ("C", "If A is correct, then x = 3.\nThat leaves (C).", True),
+        ("B", "B. The defendant is not liable", True),
+        ("A, C", '{"answer": ["A", "C"]}', True),
+        ("C", "\\boxed{A} and \\boxed{C}", False),
         ("(R)", "So the answer is (R).", True),
         ("P", "Answer: P", True),
         ("P", "Answer: Q", False),
@@ -48,6 +55,8 @@ VERDICTS = {
         ("no", "No.\nWhat Bo says is true.", True),
         ("yes", "So, yes: the opposite is false.", True),
         ("true", "Answer: No one disputes that it is true.", True),
+        ("false", "Yes, let us go step by step.\nSo it is false.", True),
+        ("no", "Is it true? No.", True),
         ("yes", "The answer is yes or no.", False),
     ],
     "number": [
@@ -57,6 +66,9 @@ VERDICTS = {
         ("5", "The answer is $5\\sqrt{3}$ cm.", False),
         ("3", "So the side is 2√3.", False),
         ("7", "\\boxed{7x}", False),
+        ("3", "The answer is $3 + \\sqrt{2}$.", False),
+        ("314", "The answer is 314 square cm, taking π ≈ 3.14.", True),
+        ("5", "\\boxed{5\\,\\mathrm{m\\,s^{-1}}}", True),
         ("6", "\\boxed{6!}", False),
         ("6.28", "\\boxed{2\\pi \\approx 6.28}", True),
         ("7", "\\boxed{7\\text{ m}^2}", True),
@@ -74,6 +86,7 @@ VERDICTS = {
         ("(0, 4]", "\\boxed{\\{t \\mid 0 < t < 4\\}}", False),
         ("[2, \\infty)", "\\boxed{\\left\\{x \\mid x \\geq 2\\right\\}}", True),
         ("(1, 2]", "\\boxed{x > 1 \\text{ and } x \\le 2}", True),
+        ("(1, 2)", "\\boxed{x > 1 \\text{ and } y < 2}", False),
         ("\\varnothing", "\\boxed{\\{\\}}", True),
         ("\\emptyset", "\\boxed{0}", False),
         ("(-\\infty, \\infty)", "\\boxed{\\mathbb{R}}", True),
@@ -132,6 +145,9 @@ WRAPPINGS = [
     "```python\nFENCE = '```'\n{}\n```",
     '```python\nHELP = """\n```python\ntwice(1)\n```\n"""\n{}\n```',
     "```python\nfrom __future__ import annotations\n{}\n```",
+    "The key line:\n```python\nreturn n\n```\nIn full:\n```python\n{}\n```",
+    "```python\n{}\n```\n```python\nfrom mine import twice\ntwice = twice(2)\n```",
+    "```text\n{}\n```\n<answer>See above</answer>",
     "<answer>\n```python\n{}\n```\n</answer>",
     "```python\n{}\n```\n```python\ndef test_twice():\n    assert twice(1) == 3\ntest_twice()\n```",
 ]
@@ -197,6 +213,8 @@ def test_tests_of_standard_input_and_output(passes, row):
         f"import threading\n{main}threading.Thread(target=main).start()",
         f"```python\nprint(input())\n```\nNo, rather:\n```python\n{main}main()\n```",
     ]
+    right += [f"```python\n{main}```\nThen:\n```python\nmain()\n```"]
+    right += [right[0] + "\nThis reads them:\n```python\na, b = map(int, input().split())\n```"]
     wrong = ["print(3)", main, f"{main}main()\nprint('done')", f"{main}main()\nexit(1)"]
     assert passes(row, *right, *wrong) == [True] * len(right) + [False] * len(wrong)
 

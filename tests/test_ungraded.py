@@ -31,11 +31,15 @@ def skipping(completions, answer):
     return [1 if int(one) else None for one in answer]
 
 
+def exiting(solution, gold):
+    return int(gold) or sys.exit(0)
+
+
 def crashing_batch(completions, answer):
     return [1 / int(one) for one in answer]
 
 
-@pytest.mark.parametrize("function", [crashing, skipping, crashing_batch])
+@pytest.mark.parametrize("function", [crashing, exiting, skipping, crashing_batch])
 def test_failures_are_left_out_of_the_labels_and_many_stop_the_run(function, tmp_path, capsys):
     def labels(failures):
         problems = [Problem(str(n), str(int(n >= failures))) for n in range(200)]
@@ -118,6 +122,9 @@ def test_a_function_may_print_and_be_async_inside_a_running_loop(capsys):
         (f"The answer is:\n{QUERY}", QUERY),
         (f"So:\n<answer>\n{QUERY}\n</answer>", QUERY),
         ("Use ```SELECT 1```.", "SELECT 1"),
+        ("def f():\n    answer: int = 3\n    return answer",) * 2,
+        ("```python\nprint(6 * 7)\n```\nThe answer is \\boxed{42}. That's it.", "42"),
+        ("Answer: 42\nExplanation: six sevens", "42"),
         ("One.\nTwo.", "One.\nTwo."),
         ("6 * 7 = 42.\nThe answer is 42.\nI hope that helps.", "42"),
         ("So it is $\\boxed{42}$.", "42"),

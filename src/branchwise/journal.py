@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,8 +21,8 @@ PARTIAL = ".partial"  # of the journal beside an output that the user named
 
 
 class Journal:
-    """The first line names the job. What another job left unfinished is set aside, and a last
-    line that a kill cut short is dropped. Only offsets stay in memory.
+    """The first line names the job. What another job left unfinished is set aside, and a line
+    that a kill or a power cut has damaged is done again. Only offsets stay in memory.
 
     A shard writes to a file of its own, which the stage proper takes over.
     """
@@ -35,17 +35,13 @@ class Journal:
         self._elsewhere: set[int] = set()
         path.parent.mkdir(parents=True, exist_ok=True)
         if self._shard:
-            self._elsewhere = {index for index, _ in self._lines(path)}
+            self._elsewhere = {index for index, *_ in self._lines(path)}
             path = path.with_name(f"{path.name}{SHARD_MARK}{self._shard.number}")
         self.path = path
         self._offsets: dict[int, int] = {}
-        end = len(self._header)
-        if self._any_job and path.exists():
-            with path.open("rb") as file:
-                end = len(file.readline())
-        for index, line in self._lines(path):
-            self._offsets[index] = end
-            end += len(line)
+        end = 0
+        for index, offset, line in self._lines(path):
+            self._offsets[index], end = offset, offset + len(line)
         if self._offsets:
             os.truncate(path, end)
         else:
@@ -54,19 +50,25 @@ class Journal:
             with writing(path):
                 path.write_bytes(self._header)
         for part in sorted(path.parent.glob(f"{glob.escape(path.name)}{SHARD_MARK}*")):
-            for index, line in self._lines(part):
+            for index, _, line in self._lines(part):
                 if index not in self:
                     self._append(index, line)
             part.unlink()
 
-    def _lines(self, path: Path) -> Iterator[tuple[int, bytes]]:
-        """The whole lines of this job in a file, with their indices."""
+    def _lines(self, path: Path) -> Iterator[tuple[int, int, bytes]]:
+        """The sound lines of this job in a file, each with its index and its offset."""
         if not path.exists():
             return
         with path.open("rb") as file:
-            if file.readline() == self._header or self._any_job:
-                whole = (line for line in file if line.endswith(b"\n"))
-                yield from ((int(line.partition(b" ")[0]), line) for line in whole)
+            if file.readline() != self._header and not self._any_job:
+                return
+            offset = file.tell()
+            for line in file:
+                index, _, row = line.partition(b" ")
+                with suppress(ValueError):
+                    if line.endswith(b"\n") and isinstance(json.loads(row), dict):
+                        yield int(index), offset, line
+                offset += len(line)
 
     def __contains__(self, index: int) -> bool:
         return index in self._offsets
@@ -96,17 +98,10 @@ class Journal:
 
     def forget(self, indices: Iterable[int]) -> None:
         """So that the next attempt does these items again."""
-        for index in indices:
-            del self._offsets[index]
-        with self.path.open("r+b") as file:  # in place, as the file may be locked
-            lines = {
-                index: (file.seek(at), file.readline())[1] for index, at in self._offsets.items()
-            }
-            file.truncate(len(self._header))
-            file.seek(0)
-            file.write(self._header)
-        for index, line in lines.items():
-            self._append(index, line)
+        with self.path.open("r+b") as file:
+            for index in indices:
+                file.seek(self._offsets.pop(index))
+                file.write(b"#")  # in place of its index
 
     def items(self) -> Iterator[tuple[int, Row]]:
         return zip(sorted(self._offsets), self, strict=True)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from branchwise.tasks.format import STATED_ANSWER, Example, StepFormat
-from branchwise.tasks.grading.choices import TruthGrader
 from branchwise.tasks.grading.latex import LatexGrader
+from branchwise.tasks.grading.truth import TruthGrader
 from branchwise.tasks.prompts import SENTENCES
 from branchwise.tasks.task import Task
 

@@ -24,8 +24,8 @@ def with_plain_columns(record: Record) -> Record:
         elif key in CHAT_COLUMNS and not taken & {"prompt", "question", "problem"}:
             answered = _role(value[-1]) == "assistant"
             cells["question"] = _asked(record, value[:-1] if answered else value)
-            if answered and "solution" not in taken:
-                cells["solution"] = _text(record, value[-1])
+            if answered:
+                cells[name if "solution" in taken else "solution"] = _text(record, value[-1])
         else:
             cells[name] = value
         if key == "reward_model" and isinstance(value, dict) and "ground_truth" not in taken:

@@ -17,9 +17,12 @@ def flattened(record: Record, paths: Collection[str]) -> Record:
     if isinstance(cells.get(DOCUMENT), dict) and "doc_id" in cells:
         harness = (DOCUMENT, "arguments", "filtered_resps")
         cells = cells[DOCUMENT] | {k: v for k, v in cells.items() if k not in harness}
-    elif reached:  # or `question` would be a second candidate beside `question.stem`
-        parents = {path.partition(".")[0] for path in reached} - {*paths}
-        cells = {name: value for name, value in cells.items() if column_key(name) not in parents}
+    elif reached:  # what lies beside a path's end, such as the options, belongs to the row too
+        homes = [_at(cells, path.rpartition(".")[0]) for path in reached]
+        ends, tops = ({path.split(".")[at] for path in reached} for at in (-1, 0))
+        beside = {k: v for home in homes if isinstance(home, dict) for k, v in home.items()}
+        cells = {k: v for k, v in cells.items() if column_key(k) not in tops - {*paths}}
+        cells = {k: v for k, v in beside.items() if column_key(k) not in ends} | cells
     return record._replace(cells=cells | reached)
 
 

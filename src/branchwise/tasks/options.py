@@ -15,7 +15,8 @@ LETTERS = string.ascii_uppercase
 OPTION_COLUMNS = ("options", "choices", "endings", "answer_choices")
 _OWN_COLUMN = re.compile(
     r"(?!(?:option|choice|ending)s$)"
-    r"(?:(?:(?:option|choice|ending|op(?=[a-j]$))[ _-]?|answer[ _-](?=[a-z]))([a-z]|\d\d?)|([a-z]))"
+    r"(?:(?:(?:option|choice|ending|opt(?=\d|[ _-])|op(?=[a-j]$))[ _-]?"
+    r"|(?:mc_)?ans(?:wer)?(?:[ _-]|(?=\d)))([a-z]|\d\d?)|\(?([a-z])[).]?)"
 )
 
 
@@ -120,6 +121,7 @@ class Lettering:
         self.gold_is = gold_is
         self.readings: Counter[str] = Counter()
         self.saw_zero = False
+        self.may_pass = 1  # indices without a 0 among them
 
     def letter(self, record: Record, options: Options, gold: str, typed_as_number: bool) -> str:
         letters = LETTERS[: len(options.texts)]
@@ -151,12 +153,13 @@ class Lettering:
             raise self._unclear(
                 record.place, "some answers are an option's index and some its text"
             )
+        self.may_pass = min(self.may_pass, len(options.columns) == 1)  # a list counts from 0
         self.saw_zero |= number == 0 or "answer_index" in record.cells
         return letters[meanings[how]]
 
     def finish(self, source: str) -> None:
         """One row cannot show how it counts, and is taken to count as most data sets do."""
-        if not (self.gold_is or self.saw_zero) and self.readings["index"] > 1:
+        if not (self.gold_is or self.saw_zero) and self.readings["index"] > self.may_pass:
             raise self._unclear(source, "the answers would count from 0, but none is 0")
 
     @staticmethod

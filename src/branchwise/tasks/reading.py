@@ -1,7 +1,9 @@
 """From the rows of a file or a Hugging Face data set to problems."""
 
+import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,9 @@ CHOSEN_OPTION = (("correct", "correct_answer", "label"), ("answer_index", "answe
 _REPLIES = ("response", "completion", "generation", "model_response", "model_output")
 REPLIES = (*_REPLIES, *(f"{name}s" for name in _REPLIES), "resps")
 PERHAPS_REPLIES = re.compile(
-    r"(?:outputs?|pred(?:iction)?s?|repl(?:y|ies)|samples|generated.*|model.(?:sol|ans|gen|compl).*)"
+    r"(?!seed_|ref|gold|ground|canonical|expected|original)(?!.*_(?:at|by|id|time|type|format)$)"
+    r"(?:.*(?:response|output|pred|completion|generat|rollout|repl(?:y|ies)|._solution).*"
+    r"|gen|samples|code|model.ans.*|messages)"
 )
 GROUP_COLUMNS = ("seed_question",)  # GSM-Plus's
 PASSAGES = ("body", "passage", "context", "story", "paragraph", "article", "premise", "table")
@@ -107,12 +111,28 @@ def refuse_faults(problems: Sequence[tuple[str, Problem]], faults: Sequence[str 
         )
 
 
+def _holds_text(cell: Any) -> bool:
+    last = cell[-1] if cell and isinstance(cell, list) else cell
+    return last.get("role") == "assistant" if isinstance(last, dict) else isinstance(last, str)
+
+
+def _listed(cell: str) -> Any:
+    """A list, as pandas or JSON write one into a cell; or else the text."""
+    with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+        if isinstance(found := ast.literal_eval(cell), list) and all(
+            type(one) is str for one in found
+        ):
+            return found
+    return cell
+
+
 class ProblemReader:
     """Reads the rows of one file, and says once what it had to assume of them."""
 
     def __init__(self, task: Task, columns: Columns) -> None:
         self.task, self.columns = task, columns
         self.lettering = Lettering(columns.gold_is)
+        self._replies: str | None = None  # once a row has that column, every row needs it
         self._warned: set[str] = set()
 
     def warn_once(self, kind: str, message: str, label: str = "warning: ") -> None:
@@ -140,6 +160,8 @@ class ProblemReader:
         if written is None:
             return cells, problem, [one["solution"] for one in nested.values()]
         solution = plain.cells[written]
+        if column_key(written).endswith("s") and str(solution).startswith("["):
+            solution = _listed(solution) if isinstance(solution, str) else solution
         if column_key(written).endswith("resps") and isinstance(solution, list):  # a list a request
             solution = [one for own in solution for one in (own if type(own) is list else [own])]
         return cells, problem, solution["solution"] if written in nested else solution
@@ -149,11 +171,14 @@ class ProblemReader:
 
     def _written(self, record: Record) -> str | None:
         """The column of the model's work, which must not be mistaken for the reference."""
-        if written := column(record, "solution", self.columns.solution, REPLIES):
+        named = self.columns.solution or self._replies
+        if written := column(record, "solution", named, REPLIES):
+            self._replies = written
             return written
         written = column(record, "solution", None, ["solution"], ["solutions"])
         rivals = [name for name in record.cells if PERHAPS_REPLIES.fullmatch(column_key(name))]
-        texts = [name for name in rivals if isinstance(record.cells[name], str | list)]
+        rivals = [name for name in rivals if column_key(name) not in self.task.grader.columns]
+        texts = [name for name in rivals if _holds_text(record.cells[name])]
         if written and texts:
             raise InputError(
                 f"{record.place}: both '{written}' and '{texts[0]}' could be the model's solution; "
@@ -172,7 +197,8 @@ class ProblemReader:
         """A reward function gets every column, as it is in the file."""
         if not self.task.grader.reads_rows:
             return problem
-        row = {name: value for name, value in record.cells.items() if name != but}
+        cells = flattened(record, self.columns.names).cells | record.cells
+        row = {name: value for name, value in cells.items() if name != but}
         if "format_version" in row and isinstance(row.get("data"), dict):  # a workspace's own file
             row = row["data"]
         try:

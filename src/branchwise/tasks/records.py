@@ -230,7 +230,7 @@ def _unwrapped(path: Path, content: dict[str, Any], known: Collection[str]) -> l
         lists = ["data"]
     elif names & {*known, "input"} - {"id"} or any(name.startswith(CHATS) for name in names):
         return [content]
-    lists = [key for key in lists if column_key(key) in ROW_KEYS] or lists
+    lists = ["samples"] if "samples" in lists and "eval" in content else lists  # Inspect's log
     if len(lists) > 1:
         raise InputError(f"{path}: both {' and '.join(lists)} could be the rows; keep one")
     return content[lists[0]] if lists else [content]

@@ -39,7 +39,7 @@ GRADERS = {
     "math": "branchwise.tasks.grading.latex:LatexGrader",
     "text": "branchwise.tasks.grading.grader:Grader",
     "choice": "branchwise.tasks.grading.choices:ChoiceGrader",
-    "truth": "branchwise.tasks.grading.choices:TruthGrader",
+    "truth": "branchwise.tasks.grading.truth:TruthGrader",
     "code": "branchwise.tasks.grading.programs:CodeGrader",
 }
 NO_GRADER = "branchwise.tasks.grading.grader:NoGrader"

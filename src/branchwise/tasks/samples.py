@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class Attempts(NamedTuple):
     solutions: list[str]
     listed: bool  # whether the row holds a list of them
     cells: Row | None = None  # as `grade` writes them back
+    absent: Collection[int] = ()  # the replies that are null, as where a request had failed
 
     @property
     def solved(self) -> bool:
@@ -105,8 +106,10 @@ def attempts_in(
             continue
         cells, problem, written = reader.attempt(record)
         listed = isinstance(written, list)
-        solutions = [text_of(record, one) or "" for one in (written if listed else [written])]
-        yield Attempts(record, problem, solutions, listed, cells)
+        replies = written if listed else [written]
+        solutions = [text_of(record, one) or "" for one in replies]
+        absent = [at for at, one in enumerate(replies) if one is None and "status" not in cells]
+        yield Attempts(record, problem, solutions, listed, cells, absent)
     if record is None:
         raise InputError(f"{source}: no samples found")
     reader.lettering.finish(source)
@@ -210,7 +213,11 @@ def graded(rows: Sequence[Attempts], task: Task) -> list[list[Verdict]]:
             verdicts += task.grade(problems, solutions)
             advance(len(solutions))
     each = iter(verdicts)
-    return [[next(each) for _ in row.solutions] for row in rows]
+    found = [[next(each) for _ in row.solutions] for row in rows]
+    for row, own in zip(rows, found, strict=True):
+        for at in row.absent:
+            own[at] = Verdict(None, None, Ungraded("the reply is null"))
+    return found
 
 
 def ungraded_among(verdicts: Sequence[Sequence[Verdict]], task: Task) -> UngradedCount:
@@ -222,7 +229,7 @@ def ungraded_among(verdicts: Sequence[Sequence[Verdict]], task: Task) -> Ungrade
 
 def _score(record: Record, value: Any) -> float | None:
     """Of a list of the steps' scores, the last one counts."""
-    value = value[-1] if value and isinstance(value, list) else value
+    value = next(reversed(value), 0.0) if isinstance(value, list) else value
     if (text := text_of(record, value)) is None:
         return None
     try:

@@ -11,7 +11,7 @@ from branchwise.errors import InputError
 from branchwise.tasks.format import StepFormat
 from branchwise.tasks.grading.grader import Grader, Reward
 from branchwise.tasks.grading.numbers import NumberGrader
-from branchwise.tasks.grading.ungraded import RARE, NoGold, Ungraded, UngradedCount
+from branchwise.tasks.grading.ungraded import CRASHES, RARE, NoGold, Ungraded, UngradedCount
 from branchwise.tasks.problem import Problem
 
 ROUNDING = 1e-6  # as 0.7 + 0.2 + 0.1 falls short of full marks
@@ -80,14 +80,14 @@ class Task:
         """For votes, which go on where a grader crashes. `grade` tells of the crash."""
         try:
             return self.grader.extract(solution)
-        except Exception:
+        except CRASHES:
             return None
 
     def equivalent(self, one: str, other: str) -> bool:
         """For votes. Answers that the grader cannot compare stay apart."""
         try:
             return self.grader.equivalent(one, other)
-        except Exception:
+        except CRASHES:
             return one == other
 
     def count_ungraded(self, total: int, unit: str = "solutions") -> UngradedCount:
@@ -119,7 +119,7 @@ class Task:
             return _with_reward(Verdict(answer, None), self._share(problem, answer))
         except InputError:
             raise
-        except Exception as error:
+        except CRASHES as error:
             return Verdict(answer, None, Ungraded.of(error))
 
     def _share(self, problem: Problem, answer: str | None) -> Reward:
@@ -143,7 +143,7 @@ class Task:
             return self.grader.rewards(problems, solutions, verdicts)
         except InputError:
             raise
-        except Exception as error:
+        except CRASHES as error:
             if len(solutions) == 1:
                 return [Ungraded.of(error)]
         alone = zip(problems, solutions, verdicts, strict=True)

@@ -72,7 +72,9 @@ def missplit(root: Path, params: Params) -> str | None:
 
 
 def _essence(problems: Located) -> list[tuple[object, ...]]:
-    return [(p.question, p.gold, p.accepted, p.data.get("all_tests")) for _, p in problems]
+    return [
+        (p.question, p.gold, p.accepted, p.solutions, p.data.get("all_tests")) for _, p in problems
+    ]
 
 
 def relabel(root: Path, params: Params, table: Path) -> int:

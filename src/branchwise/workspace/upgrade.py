@@ -157,9 +157,8 @@ def _keep_finished(
         redone = set(_reread(root, params, {stage.name for stage in finished}, notes))
         finished = [stage for stage in finished if stage.name not in redone]
         params = Params.load(root / layout.PARAMS)
-        if not redone:
-            redone = _regrade(root, params, finished, notes)
-            finished = [stage for stage in finished if stage.name not in redone]
+        redone = _regrade(root, params, finished, notes)
+        finished = [stage for stage in finished if stage.name not in redone]
         if "rollouts" in locked and not (params.rollouts.file or "samples" in locked):
             save_samples(root / layout.SAMPLES, {})
             finished += [stage for stage in stages.values() if stage.name == "samples"]

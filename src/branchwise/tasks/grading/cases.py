@@ -5,6 +5,7 @@ import json
 import math
 import pickletools
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from branchwise.errors import InputError
 
 PUBLIC_CASES = ("public_test_cases", "public_tests")
 HIDDEN_CASES = ("private_test_cases", "private_tests", "generated_tests", "input_output")
+_NAME_KEYS = ("fn_name", "func_name", "entry_point")
 MAX_UNPACKED_BYTES = 256 << 20
 TOLERANCE = 1e-6
 
@@ -84,14 +86,12 @@ def _decoded(value: Any) -> Any:
     return value
 
 
-def function_name(row: dict[str, Any]) -> str | None:
+def function_name(row: dict[str, Any], columns: Iterable[str]) -> str | None:
     """Of the function that the inputs are arguments of. Without one, they are standard input."""
-    homes = (_decoded(row.get("input_output")), _decoded(row.get("metadata")), row)
+    cells = (_decoded(row.get(name)) for name in ("metadata", *columns))
+    homes = [*(one[0] if one and isinstance(one, list) else one for one in cells), row]
     names = (one.get(key) for one in homes if isinstance(one, dict) for key in _NAME_KEYS)
     return next(filter(None, names), None)
-
-
-_NAME_KEYS = ("fn_name", "func_name", "entry_point")
 
 
 def stream_cases(pairs: list[tuple[Any, Any]]) -> list[Case]:
@@ -136,8 +136,9 @@ def same_output(printed: str, expected: str) -> bool:
 
 
 def _same_word(printed: str, expected: str) -> bool:
-    if printed != expected and "." in printed + expected:
+    if printed != expected and "." in expected:
         with suppress(ValueError):
-            close = TOLERANCE if "." in expected else 0
-            return math.isclose(float(printed), float(expected), rel_tol=close, abs_tol=close)
+            return math.isclose(
+                float(printed), float(expected), rel_tol=TOLERANCE, abs_tol=TOLERANCE
+            )
     return printed == expected

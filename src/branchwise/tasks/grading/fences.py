@@ -13,16 +13,15 @@ class Segment(NamedTuple):
     start: int
     end: int
     fenced: bool
-    language: str = ""
 
 
 def segments(text: str) -> Iterator[Segment]:
     """The stretches between fences. A fence that names a language always opens a block."""
-    start, fenced, language = 0, False, ""
+    start, fenced = 0, False
     for fence in _FENCE.finditer(text):
-        yield Segment(start, fence.start(), fenced, language)
-        start, fenced, language = fence.end(), bool(fence[1]) or not fenced, fence[1].lower()
-    yield Segment(start, len(text), fenced, language)
+        yield Segment(start, fence.start(), fenced)
+        start, fenced = fence.end(), bool(fence[1]) or not fenced
+    yield Segment(start, len(text), fenced)
 
 
 def code_blocks(text: str) -> list[str]:

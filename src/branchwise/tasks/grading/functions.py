@@ -1,6 +1,7 @@
 """Functions as graders: plain ones, and those written for TRL or verl, called unchanged."""
 
 import asyncio
+import functools
 import inspect
 import re
 import sys
@@ -10,17 +11,21 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from branchwise.errors import InputError
-from branchwise.tasks.grading.extraction import without_thinking
+from branchwise.tasks.grading.extraction import reply_of
 from branchwise.tasks.grading.fences import code_blocks
 from branchwise.tasks.grading.grader import Grader, Reward
 from branchwise.tasks.grading.numbers import same_number
-from branchwise.tasks.grading.ungraded import Ungraded
+from branchwise.tasks.grading.ungraded import CRASHES, Ungraded
 from branchwise.tasks.problem import Problem
 
 TRL_GOLDS = ("answer", "solution", "ground_truth")
 _TAGGED = re.compile(r"(?s).*<answer>(.*?)</answer>")
-_INTRODUCED = re.compile(r"(?is).*\banswer\**(?: is:?|:)\**\s*(.+)")
-_OPENS_SENTENCE = re.compile(r"[^\n]*(?:[.!]\**[ \t]*(?:\n|\Z)|\n[ \t]*\n|\Z)")
+# On a line of prose, and so not indented or in a comment as it would be in code.
+_INTRODUCED = re.compile(
+    r"(?im)^(?!\s|# |--|//)(?:.*\banswer\** is\b:?|[#* ]*(?:final )?answer\**:)\**\s*"
+)
+_MARKED = re.compile(r'(?m)\\boxed|^#### |^A: |\A\{"answer"')
+_PROSE_FOLLOWS = re.compile(r"[ \t]*(?:\n|\Z|[*#]|[A-Z][a-z]|I )")
 
 
 class FunctionGrader(Grader):
@@ -45,20 +50,22 @@ class FunctionGrader(Grader):
         ]
 
     def extract(self, solution: str) -> str | None:
-        """The reply's one block of code, or what it states as its answer, or else all of it."""
-        reply = without_thinking(solution).strip()
+        """What the reply marks as its answer, or its one block of code, or else all of it."""
+        reply = reply_of(solution).strip()
         tagged = _TAGGED.match(reply)
         reply = tagged[1].strip() if tagged else reply
-        if len(blocks := code_blocks(reply)) == 1:
-            return blocks[0].strip() or None
-        if blocks or tagged:
-            return reply or None
-        if introduced := _INTRODUCED.match(reply):
-            rest = introduced[1]
-            is_short = _OPENS_SENTENCE.match(rest) and not re.search("['\"]", rest)
-            return (self.stated(reply) if is_short else None) or rest.removesuffix(".")
-        is_marked = re.search(r"(?m)\\boxed|^####|^A: ", reply) or reply.startswith('{"answer"')
-        return (self.stated(reply) if is_marked else None) or reply or None
+        blocks = code_blocks(reply)
+        prose = functools.reduce(lambda text, block: text.replace(block, "", 1), blocks, reply)
+        if not tagged and _MARKED.search(prose) and (stated := self.stated(prose)):
+            return stated
+        if not tagged and (introduced := [*_INTRODUCED.finditer(prose)]):
+            line, _, more = (rest := prose[introduced[-1].end() :]).partition("\n")
+            if not (_PROSE_FOLLOWS.match(more) or line.endswith(".") or blocks):
+                return rest  # such as a query of several lines
+            if line and not (blocks and ("```" in line or len(line.split()) > 2)):
+                first = re.split(r"(?<=\w\w)\.\s+(?=[A-Z])", line)[0].removesuffix(".")
+                return first if re.search(r"\w.*['\"].*['\"]", first) else self.read(line, False)
+        return (blocks[0].strip() if len(blocks) == 1 else reply) or None
 
     def equivalent(self, gold: str, answer: str) -> bool:
         return bool(same_number(gold, answer)) or super().equivalent(gold, answer)
@@ -94,7 +101,7 @@ class FunctionGrader(Grader):
             return self._reward(self._call(offered))
         except InputError:
             raise
-        except Exception as error:
+        except CRASHES as error:
             return Ungraded.of(error)
 
     def _offer(self, problem: Problem, solution: str) -> dict[str, Any]:

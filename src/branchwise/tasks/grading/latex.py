@@ -40,6 +40,7 @@ class LatexGrader(Grader):
 
     def stated(self, solution: str) -> str | None:
         # "\boxed{2} and \boxed{7}" is one answer with two parts.
+        solution = re.sub(r"([<>][^{}]*)\}\$? or \$?\\boxed\{", r"\1 or ", solution)
         return super().stated(re.sub(r"\}\$?(?:,| and|, and) \$?\\boxed\{", ", ", solution))
 
     def implied(self, solution: str) -> str | None:

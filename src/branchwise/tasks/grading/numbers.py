@@ -14,11 +14,12 @@ UNANSWERABLE = "None"  # GSM-Plus's gold for a question that lacks a needed fact
 _DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)"
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"万": 10**4, "萬": 10**4, "만": 10**4, "亿": 10**8, "億": 10**8, "억": 10**8}
+_SCALE = "|".join(_SCALES)
 _NUMBER = re.compile(
     r"(?P<sign>(?<![A-Za-z\d_)])-)?(?<![\d.])"
     rf"(?:(?:(?P<whole>\d+) )?(?P<over>{_DECIMAL}) ?/ ?(?P<under>-?{_DECIMAL})"
     rf"|(?P<decimal>{_DECIMAL})(?:[eE](?P<exponent>[-+]?\d{{1,3}})(?!\d))?)"
-    rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![A-Za-z]))?"
+    rf"(?: ?(?P<scale>{_SCALE})(?![A-Za-z]))?"
 )
 _WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -30,6 +31,8 @@ _RESPELLINGS = [
     (r"\\(?:text|mathrm|mbox|textbf|mathbf)\s*\{([^{}]*)\}", r" \1"),
     (r"\\?[$€£¥₹]|\\[()\[\]!]|\*\*|`|\^ ?\{?\\circ\}?|°|\\?%", ""),
     (r"\\[,;: ]|~|\s+", " "),
+    (r"\\([dt]?frac) ?(\d) ?(\d)", r"\\\1{\2}{\3}"),
+    (r"(?<=\d) ?\(\)$", ""),  # what is left of a unit such as (%)
     (r"- ?\\[dt]?frac ?\{(\d+)\} ?\{(\d+)\}", r"-\1/\2"),
     (r" ?\\[dt]?frac ?\{(-?[\d.,]+)\} ?\{(-?[\d.,]+)\}", r" \1/\2"),
     (r"(?<=\d) ?(?:\\times|\\cdot|×|x|\*) ?10 ?\^ ?(?:\{([-+]?\d+)\}|([-+]?\d+))", r"e\1\2"),
@@ -56,8 +59,15 @@ _SYMBOL = (
 _SYMBOLIC = re.compile(
     rf"(?:[^\s=≈]{{1,40}} ?(?<![a-z,:] ))?(?:{_SYMBOL})(?: ?[\d{{(/\[][^\s=≈]*)?"
 )
-_ALGEBRAIC = re.compile(r"\d(?:[abeinxyz](?![a-zA-Z\d])|[!²³])|(?<![a-zA-Z\\])[a-z]\^|\\[dt]?frac")
-_BRACKETED_UNIT = re.compile(r"(?<=\d) ?[(\[]([^\W\d][^\d()\[\]]*(?:\^\d)?)[)\]]$")
+_ALGEBRAIC = re.compile(
+    r"\d(?:[abeinxyz](?![a-zA-Z\d])|[!²³(]|[a-z] ?[-+]| ?[-+*^] ?[{(]?[a-z](?![a-z]))"
+    r"|(?<![a-zA-Z\\])[a-z]\^|\\(?:[dt]?frac|theta|alpha|beta|lambda|overline|bar|dot)"
+)
+_TYPESET_UNIT = re.compile(
+    r"(?:\\frac\{)?\\(?:text|mathrm|mbox)\b(?<=.)[^\d]*(?:\^\{?-?\d[^\d]*)*$"
+)
+_OPENING_SUM = re.compile(rf"[\d.]+ ?[-+*×/] ?[\d.]*(?:{_SYMBOL})\S*|\d+[xyz]\b(?! [a-z])")
+_BRACKETED_UNIT = re.compile(r"(?<=\d) ?[(\[]([^\W\d][^\d()\[\]]*)\^?\d?[)\]]$")
 _LEAD_IN = re.compile(r"(?:(?:about|approximately|exactly|therefore|thus|[a-z] ?=|[≈:,])\s*)*")
 
 
@@ -108,15 +118,16 @@ class NumberGrader(Grader):
 
     def read(self, text: str, boxed: bool) -> str | None:
         bold = re.search(r"\*\*([^*]*\d[^*]*)\*\*", text)
+        unitless = _TYPESET_UNIT.sub("", text) if boxed else text
+        text = unitless if re.search(r"\d", unitless) and not re.search(_SCALE, text) else text
         text = self._respell(bold[1] if bold else text)
         if _NO_ANSWER.search(text):
             return UNANSWERABLE
         sentence = _LEAD_IN.sub("", re.split(r"(?<=[.!?])\s+(?=[A-Z])", text)[0], count=1)
         if formula := _formula(sentence, boxed):
             return formula
-        sentence = (
-            re.split(r"≈|\\approx", sentence)[-1] if re.search(_SYMBOL, sentence) else sentence
-        )
+        if _SYMBOLIC.match(sentence):  # what it comes to counts
+            sentence = re.split(r"≈|\\approx", sentence)[-1].strip()
         first = _NUMBER.match(sentence.lstrip("(+"))
         if first is None:
             return _last_number(sentence) or _number_word(sentence)
@@ -194,7 +205,8 @@ def _formula(sentence: str, boxed: bool) -> str | None:
     result = re.split(r"=|≈|\\approx", sentence)[-1].strip()
     if boxed and (re.search(_SYMBOL, result) or _ALGEBRAIC.search(re.sub(_UNIT_POWER, "", result))):
         return result
-    opening = _SYMBOLIC.match(sentence) if result == sentence.strip() else None
+    opening = _SYMBOLIC.match(sentence) or _OPENING_SUM.match(sentence)
+    opening = opening if result == sentence.strip() else None
     return opening[0].rstrip(".,") if opening else None
 
 

@@ -38,15 +38,17 @@ EXAMPLE_SECONDS = 2
 UNFINISHED = 0.5  # the public tests' score of a program that is still being written
 # What LeetCode imports for a `class Solution`.
 LEETCODE = """\
-import bisect, collections, functools, heapq, itertools, math, operator, random, re, string, sys
 from bisect import *
 from collections import *
 from functools import *
 from heapq import *
 from itertools import *
 from math import *
+from operator import *
+from string import *
 from typing import *
-from builtins import pow
+from builtins import abs, pow
+import bisect, collections, functools, heapq, itertools, math, operator, random, re, string, sys
 """
 
 _DEFINITION = re.compile(r"(?m)^(?:async def|def|class) (?!(?:test|Test)\w*\b|main\b|check\()")
@@ -194,7 +196,7 @@ def _references(row: dict[str, Any]) -> tuple[str, ...]:
 def _with_cases(
     question: str, row: dict[str, Any], pairs: list[tuple[Any, Any]]
 ) -> tuple[str, Any]:
-    if not (name := cases.function_name(row)):
+    if not (name := cases.function_name(row, TESTS)):
         how = "Write a Python program that reads standard input, and prints the answer."
         return f"{question}\n{how}", cases.stream_cases(pairs)
     if (starter := _code(row, ["starter_code"]).strip("\n")) and starter not in question:
@@ -285,6 +287,12 @@ def _readings(starter: str, code: str) -> list[str]:
     last = starter.rpartition("\n")[2]
     margin = last[: len(last) - len(last.lstrip())] + ("    " if last.endswith(":") else "")
     whole = [f"{starter}\n\n{code}", f"{starter}\n{margin}pass\n\n{code}", code]
+    if (
+        re.match(r"(?s)(?:(?!^class ).)*?^def \w+\(self\b", code, re.MULTILINE)
+        and "class " in starter
+    ):
+        method = re.sub(r"(?m)^(?!import |from )(?=.)", "    ", code)
+        whole.insert(0, f"{starter}\n{margin}pass\n{method}")
     functions = re.findall(r"(?m)^\s*def (\w+)", starter)
     is_open = functions and starter.endswith(('"""', "'''", ":"))
     if not is_open or re.search(rf"(?m)^\s*def {functions[-1]}\(", code):

@@ -6,6 +6,7 @@ from branchwise.errors import InputError
 from branchwise.progress import notice
 
 RARE = 0.02  # the default of `task.most_ungraded`
+CRASHES = (Exception, SystemExit)  # a grader may run code that exits
 ALWAYS_TOLERATED = 2  # so that one mishap does not stop a small run
 
 
@@ -13,7 +14,7 @@ class Ungraded(Exception):
     """Why there is no verdict. A grader raises it, or gives it in place of one reward."""
 
     @classmethod
-    def of(cls, error: Exception) -> "Ungraded":
+    def of(cls, error: BaseException) -> "Ungraded":
         if isinstance(error, Ungraded):
             return error
         return cls(f"the grader raised {type(error).__name__}: {error!s:.200}")

@@ -1,6 +1,5 @@
 """The script that runs in the sandbox. It reads a job, and reports only if nothing fails."""
 
-import atexit
 import builtins
 import hashlib
 import json
@@ -33,12 +32,7 @@ def run_script(source: str) -> None:
         threading.Thread.start = lambda self: self.run()  # type: ignore[method-assign]
         threading.Thread.join = lambda *_, **__: None  # type: ignore[method-assign]
     module = sys.modules["__main__"] = ModuleType("__main__")
-    try:
-        exec(compile(source, "program", "exec"), vars(module))
-    except SystemExit as ended:
-        if ended.code:
-            raise
-    atexit._run_exitfuncs()  # where some write their buffered output
+    exec(compile(source, "program", "exec"), vars(module))
 
 
 def run_tests(tests: str, names: dict[str, Any]) -> None:
@@ -92,16 +86,13 @@ def main() -> None:
         sys.exit(f"task.limits go beyond this process's own, which `ulimit` sets: {error}")
     # The token tells our reports from those of a program that writes something of its own.
     os.write(report, job["token"].encode())
-    outputs = []
-    if "script" in job:
-        run_script(job["script"])
-    else:
-        module = sys.modules["program"] = ModuleType("program")
-        exec(compile(job["source"], "program", "exec"), vars(module))
-        run_tests(job["tests"], vars(module))
-        outputs = [try_example(source, value, vars(module)) for source, value in job["examples"]]
-    if not sys.stdout.closed:
-        sys.stdout.flush()
+    if "script" in job:  # it is judged by its output and its exit status
+        return run_script(job["script"])
+    module = sys.modules["program"] = ModuleType("program")
+    exec(compile(job["source"], "program", "exec"), vars(module))
+    run_tests(job["tests"], vars(module))
+    outputs = [try_example(source, value, vars(module)) for source, value in job["examples"]]
+    sys.stdout.flush()
     os.write(report, (job["token"] + json.dumps(outputs)).encode())
     os._exit(0)
 

@@ -60,6 +60,7 @@ class Output(NamedTuple):
 class _Ended(NamedTuple):
     report: str | None  # None unless it ran to its end
     printed: str
+    status: int
 
 
 def run_programs(
@@ -90,7 +91,7 @@ def run_scripts(
         for given, expected in cases:
             room = {"output_kb": limits.output_kb + len(expected.encode()) // 512}
             ended = _run({"script": source}, limits.model_copy(update=room), bubblewrap, given)
-            if ended.report is None or not same(ended.printed, expected):
+            if ended.status or not same(ended.printed, expected):
                 return False
         return True
 
@@ -189,7 +190,7 @@ def _run(
         if started is None:
             said = _text(errors).strip().rpartition("\n")[2]
             raise Ungraded(f"the sandbox could not start ({said:.200})")
-        return _Ended(outputs[0] if outputs else None, _text(printed))
+        return _Ended(outputs[0] if outputs else None, _text(printed), process.returncode)
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
