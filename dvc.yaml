@@ -1,6 +1,6 @@
 # The only description of the pipeline. Settings, and the entries of every `foreach`, are in
-# params.yaml. `meta` is for flows: how many GPUs a stage takes where there are any, whether workers
-# can share it as shards, and whether it has to stay on the coordinator.
+# params.yaml. `meta` is for flows: how many GPUs a stage takes where there are any, and whether it
+# has to stay on the coordinator.
 stages:
   # It writes a file for each stage that depends on one: the hashes of the code that the stage can
   # reach, and the versions of its outside models and of the libraries that grade.
@@ -86,7 +86,7 @@ stages:
 
   rollouts:
     cmd: python stages/rollouts.py
-    meta: {gpus: 1, sharded: true}
+    meta: {gpus: 1}
     deps:
       - inputs/rollouts.json
       - models/policy
@@ -101,14 +101,13 @@ stages:
     foreach: ${pools}
     do:
       cmd: python stages/pool.py ${key}
-      meta: {gpus: 1, sharded: true}
+      meta: {gpus: 1}
       deps: ["inputs/pool@${key}.json", models/policy, "data/problems/${key}.jsonl"]
       params: [seed, rollouts, "pools.${key}"]
       outs: ["data/pools/${key}"]
 
   label:
     cmd: python stages/label.py
-    meta: {sharded: true}
     deps:
       - inputs/label.json
       - data/rollouts.parquet
@@ -135,7 +134,7 @@ stages:
     foreach: ${step_labels}
     do:
       cmd: python stages/step_labels.py ${key}
-      meta: {gpus: 1, sharded: true}
+      meta: {gpus: 1}
       deps:
         - inputs/step-labels@${key}.json
         - models/policy
@@ -188,7 +187,7 @@ stages:
     foreach: ${pairs}
     do:
       cmd: python stages/pairs.py ${key}
-      meta: {gpus: 1, sharded: true}
+      meta: {gpus: 1}
       deps:
         - inputs/pairs@${key}.json
         - models/policy
@@ -221,13 +220,31 @@ stages:
         - reports/diagnostics/embedder-${key}.json
         - reports/lineage/embedder@${key}.json
 
+  choose:
+    foreach: ${searches}
+    do:
+      cmd: python stages/choose.py ${key}
+      meta: {gpus: 1}
+      deps:
+        - inputs/choose@${key}.json
+        - models/policy
+        - models/verifiers
+        - models/embedders
+        - models/rewards
+        - data/problems
+        - data/pools
+        - data/rollouts.parquet
+      params: [seed, reward, search, "searches.${key}"]
+      outs: ["reports/choices/${key}.json"]
+
   search:
     foreach: ${searches}
     do: &search
       cmd: python stages/search.py ${key}
-      meta: {gpus: 1, sharded: true}
+      meta: {gpus: 1}
       deps:
         - inputs/search@${key}.json
+        - reports/choices/${key}.json
         - models/policy
         - models/verifiers
         - models/embedders
@@ -242,7 +259,7 @@ stages:
     foreach: ${rounds}
     do:
       cmd: python stages/collect.py ${key}
-      meta: {gpus: 1, sharded: true}
+      meta: {gpus: 1}
       deps:
         - inputs/collect@${key}.json
         - ${item.after}/data/labels.parquet
@@ -297,6 +314,7 @@ stages:
       <<: *search
       deps:
         - inputs/evaluate-round@${key}.json
+        - reports/choices/${recommended}.json
         - rounds/${key}/models
         - ${item.after}/models/policy
         - ${item.after}/models/verifiers
@@ -336,6 +354,7 @@ stages:
       <<: *search
       deps:
         - inputs/evaluate-baseline@${key}.json
+        - reports/choices/${recommended}.json
         - models/baselines/${key}
         - models/verifiers
         - models/embedders

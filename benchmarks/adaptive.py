@@ -20,9 +20,6 @@ from branchwise.files import Row
 from branchwise.reports.abstaining import abstaining
 from branchwise.reports.statistics import paired_interval
 from branchwise.search.confidence import confidence, fit_calibration
-from branchwise.search.requests import Sampling
-from branchwise.solver.replay import Pool
-from branchwise.tables import rows_of
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 
@@ -86,9 +83,8 @@ def main(probe: str) -> None:
         settings = RolloutSettings(validation_samples=SAMPLES, layers="auto", sampling=SAMPLING)
         drawn = draw_rollouts([layout.POLICY], validation + test, "test", settings, 0, FOLDER)
         pools.write_pool(drawn, FOLDER)
-    solver = Solver(layout.POLICY, probe, method="sample", n=SAMPLES, **SAMPLING)
-    sampling = Sampling(SAMPLING["temperature"])
-    solver.pool = Pool(rows_of(FOLDER / pools.SAMPLES), 0, sampling, FOLDER / pools.STATES)
+    solver = Solver(layout.POLICY, probe, method="sample", n=SAMPLES, keep_draws=FOLDER, **SAMPLING)
+    pools.fill_from_pool(solver, FOLDER, "test")
     remember_scores(solver.engine.verifier)
 
     whole = {"majority": solved(solver, test, MAJORITY), "weighted": solved(solver, test, {})}

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from branchwise.engine.backends.local import LocalPolicy
 from branchwise.engine.cache import CachedRunner
+from branchwise.engine.policies.local import LocalPolicy
 from branchwise.engine.policy import Order
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step

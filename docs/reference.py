@@ -16,7 +16,8 @@ from branchwise.search.declaration import ALWAYS, METHODS, declared
 from branchwise.search.settings import SearchSettings
 from branchwise.solver.settings import SolverSettings
 from branchwise.training.settings import Optimisation, ValueTraining
-from branchwise.workspace.params import Params, SearchRun
+from branchwise.workspace.params import Params
+from branchwise.workspace.sections import SearchRun
 
 Kind = type[BaseModel]
 
@@ -57,13 +58,19 @@ def _add_nested(kind: Kind, path: str, titles: dict[Kind, str]) -> None:
 
 
 def _section(kind: Kind, titles: dict[Kind, str]) -> str:
-    inherited = [_link(titles[base]) for base in kind.__mro__[1:] if base in titles]
+    others = [base for base in kind.__mro__[1:] if base in titles]
+    inherited = [_link(titles[base]) for base in others]
+    # Its own keys are those of its bases too, where these have no section.
+    parts: list[Any] = [
+        one for one in kind.__mro__ if _is_kind(one) and not any(issubclass(o, one) for o in others)
+    ]
+    parts = [one for one in parts if one.model_fields and inspect.get_annotations(one)]
     lines = [f"## {titles[kind]}", ""]
     if inherited:
         lines += [f"It also takes the keys under {', '.join(inherited)}.", ""]
     lines += ["| Key | Default | Meaning |", "| --- | --- | --- |"]
-    meanings = dict(_docstrings(kind))
-    for name in inspect.get_annotations(kind):
+    meanings = {name: text for part in parts for name, text in _docstrings(part)}
+    for name in (name for part in parts for name in inspect.get_annotations(part)):
         if field := kind.model_fields.get(name):
             notes = [meanings[name], *_notes(field, titles)]
             notes += [_readers(name)] if kind is SearchSettings and name not in ALWAYS else []

@@ -15,7 +15,7 @@ if not visible_devices():
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
-LONGEST = ("test_a_finished_workspace_of_the_first_release", "test_two_workers", "test_new_weights")
+LONGEST = ("test_two_workers", "test_new_weights")
 
 
 def pytest_collection_modifyitems(items):

@@ -1,21 +1,26 @@
 """Input that is huge or makes no sense, and processes that are killed."""
 
 import json
+import signal
 import sys
+import threading
 import tracemalloc
 
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from commands import rows, run, running, until
+from commands import program, rows, run, running, until
+from servers import serving
 from tiny import tokenizer
 
-from branchwise import InputError
+from branchwise import InputError, Solver
 from branchwise.data.checks import label_suite, validate
 from branchwise.solver.results import Result
 from branchwise.tasks import records as tables
 from branchwise.training.base import _untrained
+from branchwise.workspace.create import init
+from branchwise.workspace.dvc_internals import read_stages
 
 
 def read(path):
@@ -140,3 +145,75 @@ def test_workers_end_when_their_parent_is_killed(script, tmp_path):
         parent.kill()
         assert workers
         until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers), 60)
+
+
+def test_ctrl_c_waits_for_no_request_and_sends_no_more(tmp_path):
+    asked, over = [], threading.Event()
+
+    def answer(path, body):
+        if path.endswith("/models"):
+            return 200, b'{"data": [{"id": "m"}]}'
+        asked.append(body)
+        over.wait()
+        return 500, b"{}"
+
+    with serving(answer) as url:
+        chat = ["--policy", "m", "--set", "backend=chat", "--set", f"urls={url}"]
+        try:
+            with running(
+                "branchwise", "solve", "Q?", *chat, "--set", "timeout=999", cwd=tmp_path
+            ) as solve:
+                until(lambda: asked)
+                solve.send_signal(signal.SIGINT)
+                assert solve.wait(20) and len(asked) == 1
+        finally:
+            over.set()
+
+
+def test_ctrl_c_waits_for_no_program(tmp_path):
+    program("bwrap")
+    reply = "import time\ntime.sleep(999)"
+    code = "from branchwise.tasks.sandbox.running import *\n"
+    code += (
+        "limits = ProgramLimits(seconds=999)\ncheck_sandbox(limits)\nprint('ready', flush=True)\n"
+    )
+    code += f"run_programs([Program({reply!r})], limits)"
+    with running("python", "-c", code, log=tmp_path / "log") as grader:
+        until((tmp_path / "log").read_text)
+        started = until(lambda: psutil.Process(grader.pid).children(recursive=True)[1:])
+        grader.send_signal(signal.SIGINT)
+        assert grader.wait(20)
+        until(lambda: not any(one.is_running() and one.status() != "zombie" for one in started))
+
+
+@pytest.mark.parametrize("garbage", [b'data: {"choi\n\n', b"data: \xff\n\n", b"data: null\n\n"])
+def test_garbage_from_a_server_is_asked_for_again(garbage):
+    event = {"choices": [{"delta": {"content": "The answer is 7."}, "finish_reason": "stop"}]}
+    replies = [f"data: {json.dumps(event)}\n\n".encode(), garbage]
+
+    def answer(path, body):
+        return 200, b'{"data": [{"id": "m"}]}' if path.endswith("/models") else replies.pop()
+
+    with serving(answer) as url:
+        assert Solver("m", backend="chat", urls=url).solve("Q?").answer == "7"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_no_stage_outlives_dvc(tmp_path, how):
+    init(tmp_path, "smoke")
+    wait = "import os, time\ndef wait(run):\n    open('pid', 'w').write(str(os.getpid()))\n"
+    (tmp_path / "own.py").write_text(wait + "    time.sleep(999)\n")
+    (tmp_path / "dvc.yaml").write_text("stages: {own: {cmd: 'branchwise stage own:wait'}}")
+    with running("dvc", "repro", cwd=tmp_path) as dvc:
+        stage = psutil.Process(int(until((tmp_path / "pid").read_text)))
+        dvc.send_signal(how)
+        until(lambda: not stage.is_running() or stage.status() == "zombie", 60)
+
+
+def test_outputs_stay_out_of_git_before_any_stage_has_run(tmp_path):
+    init(tmp_path, "smoke")
+    outs = {out for stage in read_stages(tmp_path).values() for out in stage.outs}
+    ignored = run("git", "check-ignore", "data/mine.csv", *outs, cwd=tmp_path).stdout.split()
+    assert outs - {*ignored} == {"inputs", "reports/metrics.json", "reports/results.md"}
+    assert "data/mine.csv" not in ignored

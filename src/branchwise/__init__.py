@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from branchwise.api.comparing import compare, save_results
     from branchwise.api.exporting import export_verifier
     from branchwise.api.training import train_policy, train_verifier
-    from branchwise.engine.backends.interface import Backend, Reply
+    from branchwise.engine.backend import Backend, Reply
     from branchwise.errors import InputError
     from branchwise.search.declaration import method
     from branchwise.search.node import Node
@@ -45,13 +45,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Backend": "engine.backends.interface",
+    "Backend": "engine.backend",
     "Candidate": "solver.results",
     "Grader": "tasks.grading.grader",
     "InputError": "errors",
     "Node": "search.node",
     "Problem": "tasks.problem",
-    "Reply": "engine.backends.interface",
+    "Reply": "engine.backend",
     "Result": "solver.results",
     "Solver": "solver.solver",
     "StageRun": "stages.runtime",

@@ -27,9 +27,9 @@ class Journal:
     A shard writes to a file of its own, which the stage proper takes over.
     """
 
-    def __init__(self, path: Path, job: str | None = None, size: int | None = None) -> None:
-        """Without a `job`, the folder stands for it. `size` is the number of items in all."""
-        self._header = json_line({"format_version": 1, "job": job}).encode()
+    def __init__(self, path: Path, job: str | None = None) -> None:
+        """Without a `job`, the folder stands for it."""
+        self._header = _header(job)
         self._any_job = job is None
         self._shard = current_shard()
         self._elsewhere: set[int] = set()
@@ -46,7 +46,7 @@ class Journal:
             os.truncate(path, end)
         else:
             if not self._any_job:
-                _set_aside(path, self._header, None if path.suffix == PARTIAL else size)
+                _set_aside(path, self._header)
             with writing(path):
                 path.write_bytes(self._header)
         for part in sorted(path.parent.glob(f"{glob.escape(path.name)}{SHARD_MARK}*")):
@@ -60,7 +60,7 @@ class Journal:
         if not path.exists():
             return
         with path.open("rb") as file:
-            if file.readline() != self._header and not self._any_job:
+            if file.readline() not in (self._header, _header(None)) and not self._any_job:
                 return
             offset = file.tell()
             for line in file:
@@ -128,15 +128,16 @@ class Journal:
                 yield json.loads(file.readline().partition(b" ")[2])
 
 
-def _set_aside(path: Path, header: bytes, size: int | None) -> None:
-    """Copy another job's work to a name of its own. The file itself stays, as it may be locked.
+def _header(job: str | None) -> bytes:
+    return json_line({"format_version": 1, "job": job}).encode()
 
-    Work with all `size` items done has become a stage's output, and is not needed any more.
-    """
+
+def _set_aside(path: Path, header: bytes) -> None:
+    """Copy another job's work to a name of its own. The file itself stays, as it may be locked."""
     if not path.exists():
         return
     with path.open("rb") as file:
-        if file.readline() == header or sum(1 for _ in file) in (0, size):
+        if file.readline() == header or not file.readline():
             return
     shutil.copyfile(path, aside := path.with_name(f"{path.name}.{fingerprint(path)[:8]}"))
     notice(

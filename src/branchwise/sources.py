@@ -1,7 +1,8 @@
 """The code that a piece of work can reach, found by reading it, and hashed without its comments.
 
-The unit is a top-level function, class or constant. So a change to one that the work never names
-leaves the hashes as they were, even in a file that the work does use.
+Within branchwise, the unit is a top-level function, class or constant. So a change to one that the
+work never names leaves the hashes as they were. The user's code may work in any way, such as
+through a registry, so its modules count whole, with the data files that they could read.
 """
 
 import ast
@@ -22,12 +23,13 @@ PLUMBING = (
     *("branchwise.errors", "branchwise.files", "branchwise.journal", "branchwise.progress"),
     *("branchwise.plugins", "branchwise.runtime", "branchwise.sources", "branchwise.search.usage"),
     *("branchwise.stages:run", "branchwise.stages.runtime:StageRun", "branchwise.stages.memory"),
-    *("branchwise.workspace.layout", "branchwise.solver.resuming:job_of"),
+    *("branchwise.workspace.layout", "branchwise.solver.identity"),
     # Of these lists of names, the caller adds the entries that are in use.
     *("branchwise.tasks.registry:TASKS", "branchwise.tasks.registry:GRADERS"),
 )
-# This names the settings of every stage. The caller adds those that are in use.
-UNFOLLOWED = ("branchwise.workspace.params:Params",)
+# These name the settings of every stage. The caller adds those that are in use.
+UNFOLLOWED = ("branchwise.workspace.params:Params", "branchwise.workspace.sections:Sections")
+PIPELINES_OWN = ("data", "models", "reports", "rounds", "inputs", "params.yaml", "dvc.lock")
 ON_IMPORT = "<module>"  # stands for the statements that define no name
 
 
@@ -40,11 +42,12 @@ class _Module(NamedTuple):
 
 
 def code_hashes(
-    roots: Iterable[str], home: Path = Path(), without: Iterable[str] = ()
+    roots: Iterable[str], home: Path = Path(), without: Iterable[str] = (), whole: bool = True
 ) -> dict[str, str]:
     """By module, a hash of all that the `roots` reach there. Each is `module` or `module:name`.
 
-    Imports are followed within branchwise, the folder `home`, and the roots' own packages.
+    Imports are followed within branchwise, the folder `home`, and the roots' own packages. Without
+    `whole`, the user's code is followed by name too.
     """
     waiting = [*roots]
     packages = {"branchwise", *(re.split("[.:]", root)[0] for root in waiting)}
@@ -63,6 +66,11 @@ def code_hashes(
         module_name, _, names = target.partition(":")
         name, _, rest = names.partition(".")
         module = find(module_name)
+        if whole and module and not _is_ours(module_name):
+            if name:
+                waiting.append(module_name)
+            else:
+                reached[module_name].update(map(fingerprint, _data_files(module, home)))
         if not name:
             own = [*module.statements, *module.imports] if module else []
             waiting += [f"{module_name}:{one}" for one in own]
@@ -81,6 +89,30 @@ def code_hashes(
         elif find(f"{module_name}.{name}") or (rest and not module):
             waiting.append(_below(f"{module_name}.{name}", rest))
     return {name: fingerprint(sorted(reached[name]))[:12] for name in sorted(reached)}
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "branchwise"
+
+
+def _data_files(module: _Module, home: Path) -> list[Path]:
+    """Those in the module's folder, and those that it names from the workspace's root."""
+    folder, found = module.file.parent, []
+    if folder.is_relative_to(home) and folder not in (home, home / "stages", home / "flows"):
+        found = [one for one in folder.rglob("*") if one.suffix not in (".py", ".pyc")]
+    nodes = (node for own in module.statements.values() for one in own for node in ast.walk(one))
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    names = (
+        one for one in texts if isinstance(one, str) and re.fullmatch(r"\w[\w./-]{0,200}", one)
+    )
+    found += [home / name for name in names if _is_the_users(name)]
+    return sorted({one for one in found if one.is_file() and not one.name.startswith(".")})
+
+
+def _is_the_users(path: str) -> bool:
+    """Not so the pipeline's own files, which DVC watches, and which a stage may be writing."""
+    top = path.partition("/")[0]
+    return top not in PIPELINES_OWN or path.startswith("data/raw/")
 
 
 def source_file(module: str, home: Path) -> Path | None:

@@ -1,5 +1,6 @@
 """Parquet tables, written and read a few rows at a time, so that their size costs no memory."""
 
+import json
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from branchwise.files import Row, atomic, check_version
 
 TABLE_VERSION = 2  # which added `continues`. A table without it is still written as version 1.
 CONTINUES = b"continues"  # in a table's metadata: the hash of the table whose rows come before
+DRAWN = b"drawn"  # there too: what sampled its rows, and how
 BYTES_A_GROUP = 4 << 20  # roughly, of the rows that are written and read together
 ROWS_READ_AT_ONCE = 64
 
@@ -34,10 +36,12 @@ def write_table(
     rows: Iterable[Mapping[str, Any]],
     schema: pa.Schema | None = None,
     continues: str | None = None,
+    drawn: Row | None = None,
 ) -> None:
     """Without a `schema`, the columns are the first row's, with the types in `COLUMNS`."""
     metadata = {b"format_version": str(TABLE_VERSION if continues else 1)}
     metadata |= {CONTINUES: continues} if continues else {}
+    metadata |= {DRAWN: json.dumps(drawn)} if drawn else {}
     groups = _groups(rows)
     group = next(groups, [])
     if schema is None:

@@ -13,7 +13,7 @@ from branchwise.models.cards import (
 )
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import text_config
-from branchwise.search.settings import SAMPLING_KEYS
+from branchwise.search.tree_settings import SAMPLING_KEYS
 from branchwise.solver.given import TaskLike
 from branchwise.solver.solver import Solver
 from branchwise.training.probe import PolicyStates

@@ -35,7 +35,7 @@ ORIGIN = "origin.json"  # what made a folder, and so may make it again
 VOTERS = 8  # in the search that a probe records
 
 
-class _Lesson(NamedTuple):
+class _Dataset(NamedTuple):
     task: Task
     description: Row  # of the task, for the model's card
     rewards: dict[str, dict[str, float]]  # by question, of each distinct solution
@@ -61,16 +61,16 @@ def train_verifier(
         key = min([*chosen.unread, *loading] or ["step_labels"])
         raise InputError(f"{key} has no meaning here, with backbone={chosen.backbone!r}")
     with _new_model(folder, policy, "verifier", bool(chosen.lora)) as (start, draft, scratch):
-        lesson = _lesson(start, samples, task)
+        dataset = _dataset(start, samples, task)
         if chosen.is_probe:
-            states = policy_states(start, loading, task=lesson.task)
-            rows, held_out = _rollouts(lesson, states.codec, validation, seed)
-            card = probe_card(start, states, lesson.description, chosen, {"n": VOTERS})
+            states = policy_states(start, loading, task=dataset.task)
+            rows, held_out = _rollouts(dataset, states.codec, validation, seed)
+            card = probe_card(start, states, dataset.description, chosen, {"n": VOTERS})
             fit_probe(states, card, rows, held_out, chosen, seed)[0].save(draft)
         else:
-            codec = Codec(lesson.task.format, load_tokenizer(start))
-            rows, held_out = _rollouts(lesson, codec, validation, seed)
-            verifier = new_verifier(start, start, codec, lesson.description, chosen, seed)
+            codec = Codec(dataset.task.format, load_tokenizer(start))
+            rows, held_out = _rollouts(dataset, codec, validation, seed)
+            verifier = new_verifier(start, start, codec, dataset.description, chosen, seed)
             fit(verifier, rows, codec, chosen, seed, scratch, held_out)
             verifier.save(draft)
     return Path(folder)
@@ -88,16 +88,16 @@ def train_policy(
     """The policy, fine-tuned on the right solutions. `settings` are those of `sft`."""
     chosen = SftSettings.parse(settings)
     with _new_model(folder, policy, "policy", bool(chosen.lora)) as (start, draft, scratch):
-        lesson = _lesson(start, samples, task)
+        dataset = _dataset(start, samples, task)
         problems = [
             Problem(question, solutions=tuple(one for one in own if own[one] == 1))
-            for question, own in lesson.rewards.items()
+            for question, own in dataset.rewards.items()
         ]
         if not any(problem.solutions for problem in problems):
             raise InputError("none of the samples is right, so there is nothing to imitate")
         if not (chosen.epochs or chosen.steps):
             raise InputError("set epochs or steps above 0")
-        fine_tune(start, problems, [], lesson.description, chosen, seed, draft, None, scratch)
+        fine_tune(start, problems, [], dataset.description, chosen, seed, draft, None, scratch)
     return Path(folder)
 
 
@@ -126,7 +126,7 @@ def _files(folder: Path) -> list[str]:
     return sorted({one.relative_to(folder).as_posix() for one in folder.rglob("*")} - {ORIGIN})
 
 
-def _lesson(policy: Path, samples: Samples, task: TaskLike) -> _Lesson:
+def _dataset(policy: Path, samples: Samples, task: TaskLike) -> _Dataset:
     settings = task_settings(task, [PolicyCard.find(policy)])
     loaded = load_task(settings)
     if isinstance(samples, str | os.PathLike):
@@ -138,14 +138,14 @@ def _lesson(policy: Path, samples: Samples, task: TaskLike) -> _Lesson:
     rewards: dict[str, dict[str, float]] = {}
     for problem, solution, reward in labelled([*attempts], loaded):
         rewards.setdefault(problem.question, {})[solution] = reward
-    return _Lesson(loaded, describe(settings), rewards)
+    return _Dataset(loaded, describe(settings), rewards)
 
 
 def _rollouts(
-    lesson: _Lesson, codec: Codec, share: float, seed: int
+    dataset: _Dataset, codec: Codec, share: float, seed: int
 ) -> tuple[list[Row], list[Row]]:
     """Those for training, and those for validation."""
-    questions = [*lesson.rewards]
+    questions = [*dataset.rewards]
     group_of = dict(zip(questions, groups_of(questions), strict=True))
     if len({*group_of.values()}) == 1:  # the one pattern is the task's wording
         group_of = {question: number for number, question in enumerate(questions)}
@@ -154,7 +154,7 @@ def _rollouts(
         raise InputError(f"validation={share} cannot split {len(groups)} answered questions")
     held_out = {*random.Random(seed).sample(groups, count)}
     rows: dict[str, list[Row]] = {"train": [], "validation": []}
-    for question, own in lesson.rewards.items():
+    for question, own in dataset.rewards.items():
         split = "validation" if group_of[question] in held_out else "train"
         for solution, reward in own.items():
             row = rollout_of(Problem(question), solution, split, codec)

@@ -49,7 +49,7 @@ def run_compare(
             verifiers = ["none"]  # it could read one of the two policies at most
         round = "0" if workspace else None
         solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
-        if policy and solver.settings.backend in ("remote", "chat"):
+        if policy and not solver.settings.host.loads_weights:
             raise InputError(f"a server would not have {name}: compare policies on another backend")
         if source:
             columns = options.columns_of(None, workspace, source)

@@ -73,7 +73,12 @@ def _before_any_command(
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     recipe: Annotated[
-        str | None, Option(metavar="NAME", help="A shipped recipe, or a .yaml file of your own.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="probe, custom, code, default or smoke; a paper's or an experiment's recipe; "
+            "or a .yaml file of your own.",
+        ),
     ] = None,
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="Your model: a folder or a Hub id.")

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from branchwise.cli import options
 from branchwise.errors import InputError
-from branchwise.files import Row, fingerprint
+from branchwise.files import Row
 from branchwise.journal import Journal, journal_beside
 from branchwise.models.cards import VerifierCard
 from branchwise.progress import notice
-from branchwise.solver.resuming import job_of
-from branchwise.solver.scoring import score_solutions
 from branchwise.solver.solver import Solver
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.samples import read_attempts
@@ -29,12 +27,12 @@ def run_score(solver: Solver, file: Path, columns: Columns, output: Path | None)
     work = [(question, [*solutions]) for question, solutions in distinct.items()]
 
     def scored(todo: list[int]) -> Iterator[tuple[int, Row]]:
-        found = score_solutions(solver, [work[index] for index in todo])
+        found = solver.score_many([work[index] for index in todo])
         return ((position, {"scores": scores}) for position, scores in found)
 
     with journal_beside(output) as partial:
         solver.load()  # before the journal, so that a wrong model name costs no progress
-        journal = Journal(partial, fingerprint(job_of(solver, []), work))
+        journal = Journal(partial, solver.identity([], work))
         scores = {
             (question, solution): score
             for (question, own), entry in zip(

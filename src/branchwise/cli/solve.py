@@ -20,7 +20,8 @@ from branchwise.tasks.cells import Columns
 from branchwise.tasks.reading import read_gradable
 from branchwise.workspace import layout
 from branchwise.workspace.rounds import Home
-from branchwise.workspace.run_plan import best_round
+from branchwise.workspace.run_plan import best_round, round_calibration
+from branchwise.workspace.solving import keeping_draws
 
 _WHY = {
     "no_answer": "no finished solution states one",
@@ -41,6 +42,7 @@ def build_solver(
     assigned: list[str] | None,
     round: str | None = None,
     search: str | None = None,
+    keep_draws: bool = False,
 ) -> Solver:
     """`search` is the workspace's entry to start from, in place of the recommended one."""
     given = options.assignments("--set", assigned)
@@ -61,6 +63,11 @@ def build_solver(
         else:
             defaults = _defaults(workspace, given, own_policy=policy is None)
         home = _best_home(workspace, round) if policy is None or round else Home()
+        if "calibration" in defaults and home != Home():  # a round has its own
+            defaults["calibration"] = round_calibration(
+                workspace.params, home.root.name, workspace.root
+            )
+        defaults = keeping_draws(defaults, workspace.root) if keep_draws else defaults
         given = workspace.params.solver_arguments(defaults | given, workspace.root, home.verifiers)
         seed = workspace.params.seed if seed is None else seed
         if policy is None:

@@ -7,26 +7,30 @@ from branchwise.cli import options
 from branchwise.cli.solve import build_solver
 from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
-from branchwise.files import Row, atomic, fingerprint
+from branchwise.files import Row, atomic
 from branchwise.reports import tables
 from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
-from branchwise.solver.resuming import job_of, solve_resumably
+from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.tuner import RUNGS, UNSET, Tuner, narrowed
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
-from branchwise.workspace.stored_pools import stored_pool
+from branchwise.workspace.solving import replay_stored
 
 
 def run_tune(budget: int, trials: int, adopt: bool) -> None:
     root, params = workspace = options.required_workspace()
-    solver = build_solver(workspace, None, None, None, None, None, None)
+    solver = build_solver(workspace, None, None, None, None, None, None, keep_draws=True)
     validation = load_problems(root / layout.VALIDATION)
     if len(validation) < RUNGS:
         raise InputError(f"tuning needs {RUNGS} validation problems at least")
-    if Path(solver.policy) == root / layout.POLICY:
-        solver.pool = stored_pool(params, solver.settings, "validation", root)
+    stored = None
+    if params.pools and Path(solver.policy) == root / layout.POLICY:
+        replay_stored(solver, params, "validation", root)
+        pool = params.pools.get("validation")
+        stored = {"n": pool.samples if pool else params.rollouts.validation_samples}
+        stored["temperature"] = params.rollouts.sampling.get("temperature", UNSET["temperature"])
     outcomes = Outcomes(solver.task, params.reward_in(root), [])
     reward = None if solver.task.checkable else outcomes.rewards
 
@@ -53,9 +57,9 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
         "best-of-n": best_of_n | {"method": "sample", "aggregate": "best"},
     }
     tuner, name = Tuner(solver, validation, budget, quality), f"tuned-{budget}"
-    scratch = root / layout.PROGRESS / name / fingerprint(job_of(solver, validation), budget)
+    scratch = root / layout.PROGRESS / name / solver.identity(validation, budget)
     scratch.mkdir(parents=True, exist_ok=True)
-    winner = tuner.best([*rivals.values()], trials, scratch / "trials")
+    winner = tuner.best([*rivals.values()], trials, scratch / "trials", stored)
 
     # The choice is stored before any test problem is seen.
     recommended = params.searches[params.recommended]

@@ -83,7 +83,7 @@ def _check_problems(data: Path, recipe: Any, columns: Columns) -> None:
 
 
 def run_upgrade(rerun: bool) -> None:
-    from branchwise.workspace.upgrade import upgrade
+    from branchwise.migrations.upgrade import upgrade
 
     if (root := create.find_workspace()) is None:
         raise InputError("this is not a workspace; make one with `branchwise init DIR`")

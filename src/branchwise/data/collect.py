@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from branchwise.data.journalled import journalled
 from branchwise.data.rollouts import rollout_row
 from branchwise.data.settings import CollectSettings
 from branchwise.files import Row
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
 
@@ -64,9 +64,9 @@ class _Right:
     def so_far(self) -> dict[str, Node]:
         new = [node for node in self.tree.nodes[self._seen :] if node.finished]
         self._seen = len(self.tree.nodes)
-        for leaf, verdict in zip(new, self.solver.grade(self.problem, new), strict=True):
+        for leaf, verdict in zip(new, self.solver.judge.grade(self.problem, new), strict=True):
             if verdict.correct:
-                self.leaves.setdefault(self.solver.text(leaf), leaf)
+                self.leaves.setdefault(self.solver.judge.text(leaf), leaf)
         return self.leaves
 
 

@@ -40,11 +40,12 @@ class Imported(NamedTuple):
     solutions: Sequence[tuple[Problem, str]]
     split: str
     codec: Codec
+    drawn: None = None  # no search may replay them as its own
 
     def rows(self) -> Iterator[Row]:
         for problem, solution in self.solutions:
             row = rollout_of(problem, solution, self.split, self.codec)
-            yield row | {"draws": None, "logprobs": None}  # no search may replay it as its own
+            yield row | {"draws": None, "logprobs": None}
 
     def states(self) -> Iterable[Row]:
         return ()

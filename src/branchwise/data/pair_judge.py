@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from branchwise.data.journalled import journalled
 from branchwise.data.settings import PairSettings
-from branchwise.engine.settings import EngineSettings
+from branchwise.engine.policies.options import ServerOptions
 from branchwise.files import Row
 from branchwise.journal import Journal
 from branchwise.search.requests import Likelihood, Search
 from branchwise.search.tree import Tree
+from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
 from branchwise.tasks.grading.extraction import without_thinking
 from branchwise.tasks.problem import Problem
@@ -52,12 +52,12 @@ def _ask_engine(questions: Sequence[str], model: str, scratch: Path) -> Journal:
 
 
 def _ask_server(questions: Sequence[str], settings: PairSettings, scratch: Path) -> Journal:
-    from branchwise.engine.backends.openai_client import Servers
+    from branchwise.engine.policies.openai_client import Servers
 
     model, variable = str(settings.judge), settings.judge_key_variable
-    server = {"backend": "chat", "urls": settings.judge_url, "served_as": model, "retries": 2}
+    server = {"urls": settings.judge_url, "served_as": model, "retries": 2}
     server |= {"api_key_variable": variable} if variable else {}
-    servers = Servers(model, EngineSettings.parse(server, "judge_url"))
+    servers = Servers(model, ServerOptions.parse(server, "judge_url"))
 
     def ask(index: int) -> Row:
         turns = [{"role": "user", "content": questions[index]}]

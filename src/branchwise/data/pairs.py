@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from branchwise.data.journalled import journalled
 from branchwise.data.pair_judge import judge_pairs
 from branchwise.data.settings import PairSettings
 from branchwise.files import Row
@@ -17,6 +16,7 @@ from branchwise.search import keys
 from branchwise.search.node import Node
 from branchwise.search.requests import Draw, Likelihood, Sample, Search
 from branchwise.search.tree import Tree
+from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from branchwise.data.journalled import journalled
 from branchwise.data.settings import RolloutSettings
 from branchwise.files import Row
 from branchwise.journal import Journal
 from branchwise.search.node import Node
-from branchwise.search.requests import Search
+from branchwise.search.requests import Sampling, Search
 from branchwise.search.tree import Tree
+from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
 
@@ -25,6 +25,7 @@ class Rollouts(NamedTuple):
     journals: Sequence[Journal]  # one a checkpoint
     keep: int | None
     seed: int
+    drawn: Row | None = None  # how, if one policy drew them all, so that searches can replay them
 
     def rows(self) -> Iterator[Row]:
         """By problem, then by checkpoint."""
@@ -64,15 +65,24 @@ def draw_rollouts(
         sampler = _Sampler(solver, settings.layers if number == len(policies) else None)
         label = f"{split} rollouts {number} of {len(policies)}"
         journals.append(journalled(solver, problems, sampler.sample, scratch, label))
+        drawn = how_drawn(solver) if len(policies) == 1 else None
         solver.close()
-    return Rollouts(problems, split, journals, settings.keep, seed)
+    return Rollouts(problems, split, journals, settings.keep, seed, drawn)
+
+
+def how_drawn(solver: Solver) -> Row | None:
+    """What a search needs to replay its samples. Under a limit on thinking, none is one draw."""
+    if solver.settings.limits_thinking:
+        return None
+    sampling = solver.settings.model_dump(include={*Sampling._fields})
+    return sampling | {"seed": solver.seed, "sampler": solver.models.identity}
 
 
 class _Sampler:
     def __init__(self, solver: Solver, layers: Sequence[int] | str | None) -> None:
         self.solver = solver
         # Another back end keeps its states to itself.
-        self.layers = layers if solver.settings.backend == "torch" else None
+        self.layers = layers if solver.settings.host.has_states else None
 
     def sample(self, problem: Problem, tree: Tree) -> Search[Row]:
         from branchwise.engine.states import StateReader, TokenPath, probed_layers
@@ -85,6 +95,8 @@ class _Sampler:
             (runner,) = self.solver.engine.policy.runners
             depth = text_config(runner.model).num_hidden_layers
             reader = StateReader(runner, probed_layers(self.layers, depth))
+            if self.solver.store:
+                reader.keep_in(self.solver.store)
 
         leaves = yield from self.solver.search(tree)
         draws = defaultdict(list)
@@ -106,7 +118,7 @@ class _Sampler:
 def rollout_row(solver: Solver, leaf: Node) -> Row:
     path = leaf.path()[1:]
     return {
-        "solution": solver.text(leaf),
+        "solution": solver.judge.text(leaf),
         "finished": leaf.finished,
         "tokens": [token for node in path for token in node.step.tokens],
         "step_ends": [node.length for node in path if node.step.closed or node is leaf],

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from branchwise.data.journalled import journalled
 from branchwise.data.settings import StepLabelSettings
 from branchwise.files import Row
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
-from branchwise.solver.resuming import settle_ungraded
+from branchwise.solver.resuming import journalled, settle_ungraded
 from branchwise.solver.solver import Solver
+from branchwise.solver.supply import Supply
 from branchwise.tables import outlines
 from branchwise.tasks.problem import Problem
 
@@ -38,6 +38,7 @@ def label_steps(
         rows = [_thinned(labelled[index], settings.most_steps) for index in own]
         paths = [tree.graft(_steps(row))[:-1] for row in rows]
         rewards: dict[int, list[float]] = {}  # by state, as solutions that begin alike share them
+        supply = Supply(tree, solver.engine, solver.store, looks_ahead=False)
         reasons: list[str | None] = []  # for each rollout, why it is ungraded
         unknown: set[int] = set()  # states of which no rollout was graded
 
@@ -46,8 +47,8 @@ def label_steps(
             rewards.update({state: [] for state in starts})
             roomy = [node for node in starts.values() if node.length < tree.max_tokens]
             origins = [node for node in roomy for _ in range(settings.completions)]
-            leaves = yield from solver.supplied(tree.roll_out(origins), tree)
-            for origin, verdict in zip(origins, solver.grade(problem, leaves), strict=False):
+            leaves = yield from supply.to(tree.roll_out(origins))
+            for origin, verdict in zip(origins, solver.judge.grade(problem, leaves), strict=False):
                 reasons.append(verdict.reason)
                 rewards[origin.state] += [] if verdict.reward is None else [verdict.reward]
             unknown.update(node.state for node in roomy if not rewards[node.state])

@@ -11,14 +11,24 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from branchwise.engine.backends.interface import Backend
-from branchwise.engine.backends.local import LocalPolicy
-from branchwise.engine.backends.pieces import PieceTokenizer
-from branchwise.engine.backends.text import TextPolicy
+from branchwise.engine.backend import Backend, Site
 from branchwise.engine.cache import CachedRunner
+from branchwise.engine.confidence import LocalConfidenceScorer, ServedConfidenceScorer
 from branchwise.engine.cpu.blocks import FAMILIES
 from branchwise.engine.cpu.tuning import suits_int8
-from branchwise.engine.kept import Kept
+from branchwise.engine.model_settings import (
+    CLASSIFIER,
+    CONFIDENCE_SCORES,
+    FUNCTION,
+    FUNCTIONS,
+    PROMPTED,
+    Needs,
+    needs_no_model,
+    reward_format,
+)
+from branchwise.engine.policies.local import LocalPolicy
+from branchwise.engine.policies.pieces import PieceTokenizer
+from branchwise.engine.policies.text import TextPolicy
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.scheduler import Engine
@@ -32,19 +42,8 @@ from branchwise.engine.scorers import (
     Scorer,
     TrainedScorer,
 )
-from branchwise.engine.settings import (
-    CLASSIFIER,
-    CONFIDENCE_SCORES,
-    FUNCTION,
-    FUNCTIONS,
-    PROMPTED,
-    EngineSettings,
-    Needs,
-    needs_no_model,
-    reward_format,
-)
+from branchwise.engine.settings import EngineSettings
 from branchwise.engine.stock_cache import StockCacheRunner
-from branchwise.engine.sureness import LocalSureness, ServedSureness
 from branchwise.engine.survey import Unfit, position_switch
 from branchwise.errors import InputError
 from branchwise.models.cards import VerifierCard, policy_identity, vocabulary_fingerprint
@@ -62,7 +61,6 @@ from branchwise.models.loading import (
     text_config,
     with_adapters,
 )
-from branchwise.models.revisions import model_version
 from branchwise.plugins import resolve
 from branchwise.progress import notice, notice_once
 from branchwise.runtime.shards import processes_on_a_device
@@ -86,7 +84,9 @@ def load_engine(
     outcome: str | None = None,
 ) -> Engine:
     # What an earlier engine left would shrink this one's share. vLLM's ends when it is collected.
-    if torch.cuda.is_initialized() or settings.backend == "vllm":
+    if torch.cuda.is_initialized() or (
+        settings.host.loads_weights and not settings.host.has_states
+    ):
         free_memory()
     served, policy = policy, _local_model(policy, settings, [*verifiers, outcome]) or ""
     judges = [
@@ -96,14 +96,16 @@ def load_engine(
 
     # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
     elsewhere = (
-        None if settings.backend == "torch" else _policy_elsewhere(served, policy, format, settings)
+        None if settings.host.has_states else _policy_elsewhere(served, policy, format, settings)
     )
     cards = {name: VerifierCard.load(name) for name in judges if not reward_format(name)}
     trained = [name for name, card in cards.items() if not card.probe]
     # Another back end keeps its hidden states to itself, so a probe needs the policy here too.
     policy_here = not elsewhere or len(trained) < len(cards)
     if elsewhere and CONFIDENCE_SCORES.keys() & {*verifiers, outcome}:
-        serves_tops = settings.backend == "remote" and not elsewhere.lacks(Needs(True, TOP_TOKENS))
+        serves_tops = settings.host.gives_top_tokens and not elsewhere.lacks(
+            Needs(True, TOP_TOKENS)
+        )
         policy_here |= not serves_tops
     in_int8 = {name for name in loadings if settings.dtype == "int8"}
     if policy_here and _runs_in_int8(policy, trained, device, settings):
@@ -134,7 +136,7 @@ def load_engine(
         if name == PROMPTED:
             return PromptedScorer(actor)
         if name in CONFIDENCE_SCORES:
-            kind: Any = LocalSureness if policy_here else ServedSureness
+            kind: Any = LocalConfidenceScorer if policy_here else ServedConfidenceScorer
             source = runners[policy] if policy_here else actor
             sureness: Scorer = kind(CONFIDENCE_SCORES[name], settings.confidence_window, source)
             return sureness
@@ -151,12 +153,15 @@ def load_engine(
         return TrainedScorer(Verifier.load(name, models[name]), runners[name])
 
     scorers = {name: scorer(name) for name in dict.fromkeys([*verifiers, outcome]) if name}
-    engine = _assembled(actor, scorers, verifiers, outcome)
-    if settings.keep_draws:
-        runner, weights = runners[policy], model_version(policy)
-        precision = "int8" if runner.int8 else str(runner.model.dtype)
-        engine.kept = Kept(Path(settings.keep_draws), weights, precision, format.model_dump())
-    return engine
+    return _assembled(actor, scorers, verifiers, outcome)
+
+
+def precision(policy: str, verifiers: Sequence[str], settings: EngineSettings) -> str:
+    """What `dtype` and `device` come to on this machine. `verifiers` are the trained ones."""
+    device = pick_device(settings.device)
+    backbones = [name for name in verifiers if not VerifierCard.load(name).probe]
+    is_int8 = settings.host.has_states and _runs_in_int8(policy, backbones, device, settings)
+    return f"{'int8' if is_int8 else pick_dtype(settings.dtype, device)} on {device.type}"
 
 
 def _loadings(policy: str, judges: Sequence[str], settings: EngineSettings) -> dict[str, Loading]:
@@ -185,7 +190,9 @@ def _assembled(
     if len({scorer.score_range for scorer in engine.scorers}) > 1:
         raise InputError(f"the outcome model {outcome} and the verifier differ in score range")
     engine.readers = [
-        one.reader for one in scorers.values() if isinstance(one, ProbeScorer | LocalSureness)
+        one.reader
+        for one in scorers.values()
+        if isinstance(one, ProbeScorer | LocalConfidenceScorer)
     ]
     return engine
 
@@ -204,7 +211,7 @@ def _local_model(
     trained = [n for n in verifiers if n and not needs_no_model(n) and not reward_format(n)]
     if not (trained or CONFIDENCE_SCORES.keys() & {*verifiers}):
         return None
-    if settings.served_as or not trained:
+    if getattr(settings, "served_as", None) or not trained:
         return policy
     if "/" not in (learned_from := VerifierCard.load(trained[0]).policy):
         raise InputError(
@@ -265,22 +272,12 @@ def _policy_elsewhere(
     if name:
         codec, context = _codec_and_context(name, format, settings)
     context = min(context, settings.max_model_len or sys.maxsize)
-    if settings.backend == "vllm":
-        from branchwise.engine.backends.vllm import VllmPolicy
-
-        return VllmPolicy(name, codec, context, settings)
-    if settings.backend == "remote":
-        from branchwise.engine.backends.remote import RemotePolicy
-
-        return RemotePolicy(name, codec, context, settings)
-    if settings.backend == "chat":
-        from branchwise.engine.backends.chat import ChatEndpoint
-
-        return TextPolicy(ChatEndpoint(served, settings, format.thinking), codec, context, settings)
-    kind = resolve("backend", settings.backend, {})
-    if not (isinstance(kind, type) and issubclass(kind, Backend)):
-        raise InputError(f"backend '{settings.backend}' is not a subclass of branchwise.Backend")
-    return TextPolicy(kind(served), codec, context, settings)
+    host = settings.host
+    site = Site(
+        name if host.takes_tokens else served, codec, context, settings, settings.host_options
+    )
+    loaded: Backend | Policy = host.load(site)
+    return TextPolicy(loaded, codec, context, settings) if isinstance(loaded, Backend) else loaded
 
 
 def _codec_and_context(

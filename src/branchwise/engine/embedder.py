@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from branchwise.engine.model_settings import POLICY_STATES
 from branchwise.engine.runner import Runner
-from branchwise.engine.settings import POLICY_STATES
 from branchwise.engine.states import StateReader, TokenPath, probed_layers
 from branchwise.engine.trie import Meter
 from branchwise.models.cards import POOLS

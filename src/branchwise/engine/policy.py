@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from branchwise.engine.model_settings import Needs
 from branchwise.engine.runner import Runner
-from branchwise.engine.settings import Needs
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Sample, Sampling

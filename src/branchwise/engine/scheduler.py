@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from branchwise.engine.embedder import Embedder, StateEmbedder, Wanted
-from branchwise.engine.kept import Kept
 from branchwise.engine.policy import Order, Policy
 from branchwise.engine.scorers import Scorer
 from branchwise.engine.states import StateReader
@@ -64,7 +63,7 @@ class Engine:
         self.outcome = outcome or verifier  # scores finished paths
         self.embedder = embedder
         self.readers: list[StateReader] = []  # of the probes
-        self.kept: Kept | None = None
+        self._sampling_seconds = 0.0
         self.scorers = [*dict.fromkeys(filter(None, [verifier, outcome]))]
         self.runners = [*policy.runners, *(runner for s in self.scorers for runner in s.runners)]
         self.context = min([policy.context, *(scorer.context for scorer in self.scorers)])
@@ -105,6 +104,11 @@ class Engine:
     def free_rows_a_job(self) -> float:
         return self.policy.free_rows / max(len(self.active), 1)
 
+    def take_sampling_seconds(self) -> float:
+        """The time spent on draws since this was last asked. Batches allow no finer account."""
+        seconds, self._sampling_seconds = self._sampling_seconds, 0.0
+        return seconds
+
     def admit(self, job: Job[Any]) -> None:
         self.active[job] = None
         self._replies.append((job, None))
@@ -123,7 +127,9 @@ class Engine:
             overdue = self._undecoded_for > MOST_TURNS_WITHOUT_DECODING
             if self.policy.busy and not ended and (overdue or not replies):
                 self._undecoded_for = 0
+                start = time.perf_counter()
                 self._replies += self.policy.step()
+                self._sampling_seconds += time.perf_counter() - start
         return ended
 
     def drop(self, jobs: Collection[Job[Any]]) -> None:
@@ -180,7 +186,8 @@ class Engine:
             if isinstance(request, Sample) and request.draws:
                 start = time.perf_counter()
                 self.policy.submit(Order(job, request, job.policy_meter))
-                job.seconds += time.perf_counter() - start
+                job.seconds += (seconds := time.perf_counter() - start)
+                self._sampling_seconds += seconds
             else:
                 items[type(request)].append((job, _items(job, request)))
         handlers: dict[type, Callable[[list[Any]], list[Any]]] = {

@@ -13,9 +13,9 @@ from typing import Any, Protocol, SupportsFloat
 import numpy as np
 import torch
 
+from branchwise.engine.model_settings import PROMPTED_TOP_TOKENS
 from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
-from branchwise.engine.settings import PROMPTED_TOP_TOKENS
 from branchwise.engine.states import StateReader, TokenPath
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError

@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import torch
 
-from branchwise.engine.kept import Kept
+from branchwise.engine.draw_store import DrawStore
 from branchwise.engine.runner import Runner
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
 from branchwise.models.loading import text_config
 from branchwise.search.node import Node
 from branchwise.verifiers.features import Features, pooled
-from branchwise.verifiers.store import StateStore
+from branchwise.verifiers.store import StateStore, path_key
 
 MIDDLE = (5 / 8, 6 / 8, 7 / 8)  # of the depth: above it, layers mostly spell out the next token
 
@@ -43,11 +43,11 @@ class StateReader:
     def __init__(self, runner: Runner, layers: Sequence[int]) -> None:
         runner.tap(layers)
         self.runner, self.layers = runner, tuple(layers)
-        self.store: StateStore | None = None  # features of this policy that are known already
-        self._kept: Kept | None = None  # more of those, to which new ones are added
+        self.store: StateStore | None = None  # the features of the rollouts, for training
+        self._kept: DrawStore | None = None  # for searches, which add to it
         self._computed = self.layers
 
-    def keep_in(self, kept: Kept) -> None:
+    def keep_in(self, kept: DrawStore) -> None:
         """With the usual layers too, which another search's probe is likely to read."""
         usual = probed_layers("auto", text_config(self.runner.model).num_hidden_layers)
         self._kept, self._computed = kept, (*sorted({*self.layers, *usual}),) if self.layers else ()
@@ -69,11 +69,15 @@ class StateReader:
         if self.runner.int8:  # its states repeat exactly, and so can equal the stored ones
             computed = [Features(states.half().float(), rest) for states, rest in computed]
         if self._kept and missing:
-            self._kept.keep_features([path.tokens for path in missing], self._computed, computed)
-            computed = [*filter(None, map(self._known, missing))]  # rounded, as a replay has them
+            for path, found_now in zip(missing, computed, strict=True):
+                self._kept.keep_features(path_key(path.tokens), self._computed, found_now)
+            own = [self._computed.index(layer) for layer in self.layers]
+            # Rounded, as a replay has them.
+            computed = [Features(states[:, own].half().float(), rest) for states, rest in computed]
         new = iter(computed)
         return Features.joined([known or next(new) for known in found])
 
     def _known(self, path: TokenPath) -> Features | None:
-        stores = (store for store in (self.store, self._kept) if store)
-        return next(filter(None, (store.find(path.tokens, self.layers) for store in stores)), None)
+        if self.store:
+            return self.store.find(path.tokens, self.layers)
+        return self._kept.features(path.tokens, self.layers) if self._kept else None

@@ -23,7 +23,8 @@ from branchwise.files import fingerprint, write_bytes, write_json
 from branchwise.journal import SHARD_MARK
 from branchwise.runtime.shards import SHARD_VARIABLE
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import Stage, between_dvc_writes, read_stages
+from branchwise.workspace.dvc_graph import Stage
+from branchwise.workspace.dvc_internals import between_dvc_writes, default_remote, read_stages
 from branchwise.workspace.inputs import write_inputs
 from branchwise.workspace.params import Params
 
@@ -35,16 +36,10 @@ class Exchange:
     """A folder on the remote, for one stage of one run."""
 
     def __init__(self, root: Path, name: str) -> None:
-        from dvc.config import NoRemoteError
-        from dvc.repo import Repo
-
-        try:
-            with Repo(str(root)) as repo:
-                remote = repo.cloud.get_remote()
-        except NoRemoteError:
-            raise InputError("flows.distributed needs a remote: `dvc remote add -d`") from None
-        self.root, self.name, self._fs = root, name, remote.fs.fs
-        self._folder = f"{remote.path}/exchange/{name}"
+        if not (remote := default_remote(root)):
+            raise InputError("flows.distributed needs a remote: `dvc remote add -d`")
+        self.root, self.name, (self._fs, home) = root, name, remote
+        self._folder = f"{home}/exchange/{name}"
 
     def put(self, name: str, content: bytes) -> None:
         path = f"{self._folder}/{name}"

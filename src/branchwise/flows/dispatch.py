@@ -18,6 +18,7 @@ from branchwise.execution.machine import Log, Machine, StageError
 from branchwise.execution.remote import Exchange, offer, receive, work
 from branchwise.flows import prefix, workspace_root
 from branchwise.workspace.dvc_graph import Stage
+from branchwise.workspace.stage_facts import facts_of
 
 POLL_SECONDS = 1.0
 START_SECONDS = 120  # more, for a job's first sign of life
@@ -39,7 +40,7 @@ def stage(name: str, exchange: str, shard: str = "") -> State[None]:
 
 def run_elsewhere(machine: Machine, stage: Stage, log: Log) -> None:
     exchange = Exchange(machine.root, uuid.uuid4().hex)
-    count = machine.settings.shards if stage.meta.get("sharded") else 1
+    count = machine.settings.shards if facts_of(stage.script).sharded else 1
     try:
         offer(machine, stage, exchange, log)
         shards = [f"{number}/{count}" for number in range(count) if count > 1]

@@ -22,7 +22,8 @@ from branchwise.flows import workspace_root
 from branchwise.flows.dispatch import run_elsewhere
 from branchwise.reports import tables
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import Stage, needed_for, read_stages, stale_stages, versions
+from branchwise.workspace.dvc_graph import Stage, needed_for, stale_stages
+from branchwise.workspace.dvc_internals import read_stages, versions
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import validation_scores

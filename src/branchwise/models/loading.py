@@ -223,3 +223,9 @@ def context_length(model: Any) -> int:
 def stop_tokens(generation_config: Any) -> list[int]:
     stops = generation_config.eos_token_id
     return [stops] if isinstance(stops, int) else list(stops or [])
+
+
+def save_weights(model: Any, folder: Path, **options: Any) -> None:
+    model.save_pretrained(folder, **options)
+    # PEFT's blank model card names this machine's paths, which would change the folder's hash.
+    (folder / "README.md").unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from branchwise.files import fingerprint
 
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
+_CARDS = ("branchwise.json", "origin.json", "README.md", ".gitignore")
 _LOADED_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken", "*.py"]
 
 
@@ -43,3 +44,11 @@ TRUST_VARIABLE = "BRANCHWISE_TRUSTS_BASE"  # the folders that `base.trust_remote
 def model_version(name: str, root: Path = Path(), memo: Path | None = None) -> str | None:
     """A hash of the model's folder, or else its revision on the Hub."""
     return fingerprint(root / name, memo=memo) if (root / name).is_dir() else hub_revision(name)
+
+
+def weights_version(name: str, memo: Path | None = None) -> str | None:
+    """The same, without the cards, which say what a model is for and change no draw."""
+    if not Path(name).is_dir():
+        return hub_revision(name) or name
+    files = sorted(file for file in Path(name).iterdir() if file.is_file())
+    return fingerprint([(f.name, fingerprint(f, memo=memo)) for f in files if f.name not in _CARDS])

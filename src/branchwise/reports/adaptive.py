@@ -1,17 +1,18 @@
 """Early stopping, replayed on stored samples in the order of their drawing."""
 
+import functools
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from branchwise.files import Row
-from branchwise.reports.curves import Weigh
+from branchwise.reports.curves import NO_PARTY, Weigh, parties_of
 from branchwise.reports.statistics import Groups, accuracy_interval
 from branchwise.search.settings import SearchSettings
-from branchwise.search.stopping import is_settled, wave_size
+from branchwise.search.stopping import lead_probability
 from branchwise.search.voting import Equivalent, vote
 from branchwise.tasks.samples import Sample
-
-RULES = [("majority", "beta"), ("majority", "window"), ("weighted", "beta")]
 
 
 def adaptive_points(
@@ -23,36 +24,58 @@ def adaptive_points(
 ) -> list[Row]:
     """A row for each rule and largest number of samples n: the powers of two, and all."""
     most = min(filter(None, map(len, problems)), default=0)
-    scored = any(sample.score is not None for own in problems for sample in own)
+    party = np.full((len(problems), most), NO_PARTY)
+    scores = np.zeros(party.shape)
+    for number, samples in enumerate(problems):
+        if samples:
+            party[number] = parties_of(samples[:most], equivalent)
+            scores[number] = [sample.score or 0.0 for sample in samples[:most]]
+    stops = {
+        "majority-beta": beta_stops(party, np.ones_like(scores), settings),
+        "majority-window": window_stops(party, settings.window),
+    }
+    if any(sample.score is not None for own in problems for sample in own):
+        stops["weighted-beta"] = beta_stops(party, scores.clip(0, 1), settings)
+
+    @functools.cache
+    def is_right(number: int, drawn: int, weighted: bool) -> bool:
+        ballots = [None if one == NO_PARTY else str(one) for one in party[number, :drawn].tolist()]
+        won = vote(ballots, None, scores[number, :drawn].tolist() if weighted else None, weigh)
+        return won is not None and bool(problems[number][won].correct)
+
     rows = []
-    for kind, rule in (one for one in RULES if scored or one[0] == "majority"):
-        own = settings.model_copy(update={"early_stop": rule})
-        stops = [_drawn(samples[:most], kind, equivalent, own) for samples in problems]
+    for rule, own in stops.items():
         for n in (n for n in range(4, most + 1) if n == most or n.bit_count() == 1):
-            drawn = [samples[: min(n, stop)] for samples, stop in zip(problems, stops, strict=True)]
-            weights = weigh if kind == "weighted" else None
-            solved = [_is_right(samples, weights, equivalent) for samples in drawn]
-            accuracy, (low, high) = fmean(solved), accuracy_interval(solved, groups)
-            row = {"rule": f"{kind}-{rule}", "n": n, "accuracy": accuracy}
+            drawn = [*enumerate(np.minimum(own, n).tolist())]
+            solved = [is_right(*one, rule.startswith("weighted")) for one in drawn]
+            low, high = accuracy_interval(solved, groups)
+            row = {"rule": rule, "n": n, "accuracy": fmean(solved)}
             row |= {"accuracy_low": low, "accuracy_high": high}
-            costs = [sample.tokens for samples in drawn for sample in samples]
+            costs = [sample.tokens for number, size in drawn for sample in problems[number][:size]]
             if None not in costs:
                 row["tokens"] = sum(filter(None, costs)) / len(problems)
             rows.append(row)
     return rows
 
 
-def _drawn(
-    samples: Sequence[Sample], kind: str, equivalent: Equivalent, settings: SearchSettings
-) -> int:
-    answers = [sample.answer for sample in samples]
-    weights = [1.0 if kind == "majority" else min(max(s.score or 0, 0), 1) for s in samples]
-    looks = range(wave_size(settings), len(samples), wave_size(settings))
-    settled = (n for n in looks if is_settled(answers[:n], weights[:n], equivalent, settings))
-    return next(settled, len(samples))
+def beta_stops(party: np.ndarray, weights: np.ndarray, settings: SearchSettings) -> np.ndarray:
+    """The samples that each problem draws. It is the twin of `is_settled`, for all at once."""
+    rows, size = np.arange(len(party)), party.shape[1]
+    totals = np.zeros((len(party), party.max(initial=0) + 2))
+    first, second, leader = np.zeros(len(party)), np.zeros(len(party)), np.zeros_like(rows)
+    stops = np.full(len(party), size)
+    for n, (own, weight) in enumerate(zip(party.T, weights.T, strict=True), 1):
+        totals[rows, own] = after = totals[rows, own] + np.where(own == NO_PARTY, 0, weight)
+        second = np.where(own == leader, second, np.maximum(second, np.minimum(first, after)))
+        leader, first = np.where(after > first, own, leader), np.maximum(first, after)
+        if n % settings.wave == 0:
+            stops[(stops > n) & (lead_probability(first, second) >= settings.stop_confidence)] = n
+    return stops
 
 
-def _is_right(samples: Sequence[Sample], weigh: Weigh | None, equivalent: Equivalent) -> bool:
-    scores = [sample.score or 0.0 for sample in samples] if weigh else None
-    won = vote([sample.answer for sample in samples], equivalent, scores, weigh)
-    return won is not None and bool(samples[won].correct)
+def window_stops(party: np.ndarray, window: int) -> np.ndarray:
+    stops = np.full(len(party), party.shape[1])
+    for end in range(window, party.shape[1], window):
+        own = party[:, end - window : end]
+        stops[(stops > end) & ((own == own[:, :1]) & (own != NO_PARTY)).all(axis=1)] = end
+    return stops

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from branchwise.files import Row
 from branchwise.reports.options import Option
+from branchwise.solver.choosing import Showing, cheapest_first, choose
 
 TOO_CLOSE = "too close to tell"
 EQUAL_TOKENS = 0.95  # a vote that spends at least this share of an option's tokens is its equal
@@ -62,12 +63,17 @@ def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
 
     if options[0].validation is None:
         return [Conclusion("Recommended in params.yaml", told(options[0]))]
-    tried = [one for one in options if one.validation is not None]
+    tried = sorted(
+        (o for o in options if o.validation is not None), key=lambda o: o.rule != "greedy"
+    )
+    showings = cheapest_first(
+        {n: Showing(o.validation or 0, o.tokens) for n, o in enumerate(tried)}
+    )
     least, most = (max(pick(one.tokens for one in tried), 1) for pick in (min, max))
     chosen: dict[str, tuple[Option, list[str], int]] = {}
     for third, size in enumerate(("small", "middle", "large"), 1):
         budget = _rounded_up(most * (least / most) ** (1 - third / 3))
-        best = max((one for one in tried if one.tokens <= budget), key=_merit)
+        best = tried[choose(showings, budget)]
         chosen[best.name] = best, [*chosen.get(best.name, (best, [], 0))[1], size], budget
     return [
         Conclusion(
@@ -77,11 +83,6 @@ def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
         )
         for best, sizes, budget in chosen.values()
     ]
-
-
-def _merit(option: Option) -> tuple[float, float, bool]:
-    """Of equals, the cheaper and then the simpler one."""
-    return round(option.validation or 0, 9), -option.tokens, option.rule == "greedy"
 
 
 def _rounded_up(tokens: float) -> int:

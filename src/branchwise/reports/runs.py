@@ -48,7 +48,10 @@ def save_run(
     def entries() -> Iterable[tuple[int, Row]]:
         return ((seed, entry) for seed, journal in journals.items() for entry in journal)
 
-    rows: Iterable[Row] = (entry["row"] | {"seed": seed} for seed, entry in entries())
+    rows: Iterable[Row] = (
+        {key: own for key, own in entry["row"].items() if key != "confidence"} | {"seed": seed}
+        for seed, entry in entries()
+    )
     columns: dict[str, list[Any]] = defaultdict(list)
     abstention = {}
     if weights := about.get("settings", {}).get("calibration"):
@@ -142,13 +145,6 @@ def save_curves(
 ) -> None:
     write_text(
         folder / CURVES, json_line(voting_curves(journals, equivalent, settings, score_range))
-    )
-
-
-def has_curves(settings: SearchSettings) -> bool:
-    """Whether a run's candidates are independent samples, as many for each problem."""
-    return (
-        settings.method == "sample" and settings.early_stop == "none" and not settings.file_budget
     )
 
 

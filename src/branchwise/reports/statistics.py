@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 Z = 1.959964
 BOOTSTRAP_DRAWS = 10_000
 
-Groups = Sequence[int] | None  # for each problem, a number that its variants share
+Groups = Sequence[int] | np.ndarray | None  # for each problem, a number that its variants share
 
 
 def wilson_interval(accuracy: float, problems: float) -> tuple[float, float]:

@@ -14,6 +14,7 @@ import signal
 import socket
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,12 +68,36 @@ def preloaded(name: str, preload: Callable[[str], None]) -> str:
         sys.exit(int(status or 1))
 
 
+def end_with_dvc() -> None:
+    """A stage that outlived a killed DVC would collide with the next attempt."""
+
+    def watch(dvc: psutil.Process) -> None:
+        while _is_running(dvc):
+            time.sleep(5 * POLL_SECONDS)
+        _kill_family(psutil.Process())
+
+    if dvc := _dvc():
+        threading.Thread(target=watch, args=[dvc], daemon=True).start()
+
+
+def _dvc() -> psutil.Process | None:
+    with suppress(psutil.Error):
+        if STAGE in os.environ:
+            return next((p for p in psutil.Process().parents() if STAGE not in p.environ()), None)
+    return None
+
+
+def _kill_family(head: psutil.Process) -> None:
+    for process in [*head.children(recursive=True), head]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def _owner() -> psutil.Process | None:
     with suppress(psutil.Error, ValueError):
         if OWNER in os.environ:
             return psutil.Process(int(os.environ[OWNER]))
-        if STAGE in os.environ:
-            return next((p for p in psutil.Process().parents() if STAGE not in p.environ()), None)
+        return _dvc()
     return None
 
 
@@ -161,8 +186,6 @@ def _status_of(stage: int, client: socket.socket) -> int:
     """Waits for the stage, and kills it and all below it if its command is killed."""
     while not (ended := os.waitpid(stage, os.WNOHANG))[0]:
         if select.select([client], [], [], POLL_SECONDS)[0]:
-            for process in [*psutil.Process(stage).children(recursive=True), psutil.Process(stage)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            _kill_family(psutil.Process(stage))
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status

@@ -35,6 +35,11 @@ def current_shard() -> Shard | None:
     return Shard(*map(int, text.split("/"))) if text else None
 
 
+def processes_on_this_clock() -> int:
+    """Their seconds run side by side, so each counts for only its share."""
+    return shard.local if (shard := current_shard()) else 1
+
+
 def processes_on_a_device() -> int:
     return int(os.environ.get(SHARERS_VARIABLE, 1))
 

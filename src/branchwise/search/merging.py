@@ -9,7 +9,7 @@ import numpy as np
 
 from branchwise.search.node import Node
 from branchwise.search.requests import Embed, Search
-from branchwise.search.settings import SearchSettings
+from branchwise.search.tree_settings import TreeSettings
 
 MERGED_VALUE: dict[str, Callable[[list[float]], float]] = {
     "max": max,
@@ -18,7 +18,7 @@ MERGED_VALUE: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def merge(broods: Sequence[list[Node]], settings: SearchSettings) -> Search[list[list[Node]]]:
+def merge(broods: Sequence[list[Node]], settings: TreeSettings) -> Search[list[list[Node]]]:
     """Each brood of siblings with one node a state: the best member, standing for the rest."""
     steps = [_comparable(brood, settings) for brood in broods]
     vectors: dict[Node, np.ndarray] = {}
@@ -32,7 +32,7 @@ def merge(broods: Sequence[list[Node]], settings: SearchSettings) -> Search[list
     return merged
 
 
-def _comparable(brood: list[Node], settings: SearchSettings) -> dict[str, Node]:
+def _comparable(brood: list[Node], settings: TreeSettings) -> dict[str, Node]:
     """By its text, a node for each distinct step that may merge with a different one.
 
     Finished steps may not: it would save no tokens, and could hide an answer.
@@ -44,7 +44,7 @@ def _comparable(brood: list[Node], settings: SearchSettings) -> dict[str, Node]:
 
 
 def _groups(
-    brood: list[Node], cluster_of: Mapping[str, int], settings: SearchSettings
+    brood: list[Node], cluster_of: Mapping[str, int], settings: TreeSettings
 ) -> Iterable[list[Node]]:
     if settings.merge == "none":
         return [[node] for node in brood]
@@ -57,7 +57,7 @@ def _groups(
 
 
 def _cluster(
-    steps: Mapping[str, Node], vectors: Mapping[Node, np.ndarray], settings: SearchSettings
+    steps: Mapping[str, Node], vectors: Mapping[Node, np.ndarray], settings: TreeSettings
 ) -> dict[str, int]:
     if not steps:
         return {}
@@ -94,7 +94,7 @@ def k_means(embeddings: np.ndarray, k: int) -> list[int]:
         return list(kmeans2(embeddings, k, minit="++", seed=0)[1])
 
 
-def _hyper_node(group: list[Node], settings: SearchSettings) -> Node:
+def _hyper_node(group: list[Node], settings: TreeSettings) -> Node:
     """Gives the group's best node its merged value, and its not yet normalised prior."""
     best, *rest = sorted(group, key=lambda node: -node.value)
     best.merged = rest

@@ -4,20 +4,47 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 ROUNDS = 1000
 
 
+class Exploring(Settings):
+    reward_span: float | None = Field(None, gt=0)
+    """The width of the range of rewards that `c_init` and `c_uct` are meant for, such as 2 for
+    TS-LLM's −1 and 1. Unset, it is that of the workspace's `reward.range` if a reward model
+    judges, and else that of the verifier's scores."""
+
+
+class PuctOptions(Exploring):
+    c_base: float = Field(19652, gt=0)
+    """The base of PUCT's exploration weight."""
+    c_init: float = Field(3.0, ge=0)
+    """The initial exploration weight of PUCT."""
+
+
+class SimulationOptions(PuctOptions):
+    leaves: PositiveInt = 1
+    """The number of simulations in flight together. More fill the batches of a single question."""
+
+
+def exploration(tree: Tree) -> float:
+    """The factor that turns a constant that is meant for rewards into one for the verifier."""
+    span = tree.best - tree.worst
+    return float(span / (tree.options.reward_span or span))
+
+
 def select_child(tree: Tree, node: Node, priors: Sequence[float] | None = None) -> Node:
     """Equation 2. An unvisited child's Q is what the verifier makes of it."""
-    settings, children = tree.settings, node.children
+    options, children = tree.options, node.children
     visits = sum(child.visits for child in children)
-    c_puct = math.log((visits + settings.c_base + 1) / settings.c_base) + settings.c_init
-    c_puct *= tree.exploration
+    c_puct = math.log((visits + options.c_base + 1) / options.c_base) + options.c_init
+    c_puct *= exploration(tree)
     priors = priors or [child.prior for child in children]
     bounds = [
         (child.q if child.visits else estimate)
@@ -38,7 +65,7 @@ def simulate(
     the root's own.
     """
     paths: dict[Node, list[Node]] = {}
-    while len(paths) < min(count, tree.settings.leaves):
+    while len(paths) < min(count, tree.options.leaves):
         path = [root]
         while path[-1].children:
             path.append(select_child(tree, path[-1], priors if path[-1] is root else None))

@@ -7,8 +7,9 @@ from branchwise.plugins import resolve
 from branchwise.search.declaration import METHODS, declared
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
-from branchwise.search.settings import SCORED_AGGREGATIONS, SearchSettings
+from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import OutOfBudget, Tree
+from branchwise.search.tree_settings import SCORED_AGGREGATIONS
 
 Method = Callable[[Tree], Search[list[Node]]]
 
@@ -20,7 +21,7 @@ def load_method(settings: SearchSettings, has_verifier: bool) -> Method:
     method: Method = resolve("method", settings.method, METHODS)
     if ":" in (settings.aggregate or ""):
         resolve("aggregation", str(settings.aggregate), {})
-    if settings.trees == "cleared" and settings.method != "mcts-alpha":
+    if settings.trees == "cleared" and not settings.traits.clears_trees:
         raise InputError("trees=cleared is for mcts-alpha: other methods would repeat themselves")
     for key in ("n", "beam", "width", "root_width", "rollouts", "wave", "window", "warm_up"):
         if not settings.budget and (getattr(settings, key) or 0) > MOST_WITHOUT_BUDGET:
@@ -60,7 +61,7 @@ def search(tree: Tree, method: Method) -> Search[list[Node]]:
         taken = {member for node in tree.nodes for member in node.merged} | {*solutions}
         others = [node for node in tree.nodes if node.finished and node not in taken]
         yield from tree.score(others)
-        is_beam = settings.method in ("beam", "dvts")
+        is_beam = declared(settings.method).keeps_beam
         most = settings.n or (settings.beam if is_beam else len(tree.nodes))
         wanted = max(most - sum(node.finished for node in solutions), 0)
         solutions += sorted(others, key=lambda node: -node.value)[:wanted]

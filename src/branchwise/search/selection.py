@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from branchwise.search.node import Node
-from branchwise.search.settings import SearchSettings
+from branchwise.search.tree_settings import TreeSettings
 
 # Draws come in small stacks: one large product would wake BLAS threads that compete with torch's.
 TOP1_DRAWS = (32, 16)
@@ -39,7 +39,7 @@ def top1_probabilities(nodes: Sequence[Node], rng: np.random.Generator) -> np.nd
 class ByValue:
     pointwise = True  # a node's estimate is fixed, whoever it is compared with
 
-    def __init__(self, settings: SearchSettings, rng: np.random.Generator) -> None:
+    def __init__(self, settings: TreeSettings, rng: np.random.Generator) -> None:
         self.settings = settings
         self.rng = rng
 

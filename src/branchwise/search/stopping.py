@@ -1,10 +1,11 @@
 """Stopping early, once more samples are unlikely to change the vote."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from branchwise.search.settings import SearchSettings
+from branchwise.search.tree_settings import TreeSettings
 from branchwise.search.voting import parties
 
 
@@ -12,14 +13,15 @@ def is_settled(
     answers: Sequence[str | None],
     weights: Sequence[float],
     equivalent: Callable[[str, str], bool],
-    settings: SearchSettings,
+    settings: TreeSettings,
 ) -> bool:
     """`answers` are in the order of their drawing, and each has a weight from 0 to 1."""
     if settings.early_stop == "window":
         size = settings.window
         windows = (answers[end - size : end] for end in range(size, len(answers) + 1, size))
         return any(_unanimous(window, equivalent) for window in windows)
-    return lead_probability(*top_votes(answers, weights, equivalent)) >= settings.stop_confidence
+    lead = lead_probability(*top_votes(answers, weights, equivalent))
+    return bool(lead >= settings.stop_confidence)
 
 
 def top_votes(
@@ -32,16 +34,16 @@ def top_votes(
     return float(first), float(second)
 
 
-def wave_size(settings: SearchSettings) -> int:
+def wave_size(settings: TreeSettings) -> int:
     """The number of solutions between two looks at the vote."""
     return settings.window if settings.early_stop == "window" else settings.wave
 
 
-def lead_probability(first: float, second: float) -> float:
+def lead_probability(first: Any, second: Any) -> Any:
     """Adaptive consistency's Beta rule: the chance that the leader would stay ahead for ever."""
     from scipy.special import betainc
 
-    return 1 - float(betainc(first + 1, second + 1, 0.5))
+    return 1 - betainc(first + 1, second + 1, 0.5)
 
 
 def _unanimous(window: Sequence[str | None], equivalent: Callable[[str, str], bool]) -> bool:

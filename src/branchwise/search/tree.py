@@ -27,8 +27,8 @@ from branchwise.search.requests import (
     TopTokens,
 )
 from branchwise.search.selection import SELECTIONS
-from branchwise.search.settings import SearchSettings
 from branchwise.search.stopping import is_settled
+from branchwise.search.tree_settings import TreeSettings
 
 NODES_BETWEEN_PAUSES = 256
 # A search ends after so many steps down the tree that lead to no new node.
@@ -55,7 +55,7 @@ class Tree:
         self,
         prompt: Step,
         key: int,
-        settings: SearchSettings,
+        settings: TreeSettings,
         score_range: tuple[float, float] | None = None,
         room: int | None = None,
         answers: Answers | None = None,
@@ -72,7 +72,8 @@ class Tree:
         self.redundancy: list[float] = []  # an expansion: steps sampled a state kept
         self.sampled = 0  # every token drawn, as Fetch counts
         self.unique = 0  # without repeats of the same step in one tree, as TS-LLM counts
-        self.replayed = 0  # of the sampled ones, those that a stored pool supplied
+        self.replayed = 0  # of the sampled ones, those that were replayed
+        self.replayed_seconds = 0.0  # that it took to sample those
         self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
@@ -92,7 +93,10 @@ class Tree:
     def options(self) -> Any:
         """Of the method, as an instance of the class that it declares."""
         kind = declared(self.settings.method).options
-        return kind and kind.model_validate(self.settings.options)
+        if kind is None:
+            return None
+        built_in = self.settings.model_dump(include={*kind.model_fields})
+        return kind.model_validate(built_in | self.settings.options)
 
     def new_root(self) -> Node:
         """The root of a further tree, with draws of its own and the same budget."""
@@ -219,12 +223,6 @@ class Tree:
 
     def probability(self, value: float) -> float:
         return min(max((value - self.worst) / (self.best - self.worst), 0.0), 1.0)
-
-    @property
-    def exploration(self) -> float:
-        """What turns a constant that is meant for rewards into one for the verifier's values."""
-        span = self.best - self.worst
-        return span / (self.settings.reward_span or span)
 
     @property
     def aggregation(self) -> str:

@@ -1,24 +1,38 @@
 """Which answers vote together, and with what weight."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from branchwise.search.settings import SearchSettings
+from branchwise.search.tree_settings import TreeSettings
 
-Equivalent = Callable[[str, str], bool]
+# It may have a `key` function, as a grader's has. None: only equal texts are alike.
+Equivalent = Callable[[str, str], bool] | None
 SUREST = 1 - 1e-6  # a probability whose odds are still finite
 
 
 def parties(answers: Sequence[str], equivalent: Equivalent) -> list[int]:
-    """For each answer, the number of the party that it votes with, in order of appearance."""
+    """For each answer, the number of the party that it votes with, in order of appearance.
+
+    An answer joins the first party whose leader is like it. Two with keys need no comparison.
+    """
+    key_of = getattr(equivalent, "key", None) if equivalent else str
     leaders: list[str] = []
+    by_key: dict[Hashable, int] = {}
+    keyless: list[int] = []
     numbers: dict[str, int] = {}
     for answer in dict.fromkeys(answers):
-        alike = (number for number, leader in enumerate(leaders) if equivalent(leader, answer))
-        numbers[answer] = next(alike, len(leaders))
-        if numbers[answer] == len(leaders):
+        key = key_of(answer) if key_of else None
+        last = by_key.get(key, len(leaders))
+        rivals = range(last) if key is None else (number for number in keyless if number < last)
+        alike = (n for n in rivals if equivalent and equivalent(leaders[n], answer))
+        numbers[answer] = number = next(alike, last)
+        if number == len(leaders):
             leaders.append(answer)
+            if key is None:
+                keyless.append(number)
+            else:
+                by_key[key] = number
     return [numbers[answer] for answer in answers]
 
 
@@ -47,7 +61,7 @@ def vote(
 
 
 def vote_weights(
-    values: np.ndarray, settings: SearchSettings, score_range: tuple[float, float]
+    values: np.ndarray, settings: TreeSettings, score_range: tuple[float, float]
 ) -> np.ndarray:
     low, high = (values.min(), values.max()) if settings.normalise == "minmax" else score_range
     weights = np.clip((values - low) / (high - low), 0, 1) if high > low else np.ones_like(values)

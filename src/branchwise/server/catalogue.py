@@ -64,7 +64,7 @@ class Catalogue:
                 )
         settings = base.model_dump(include=set(SearchSettings.model_fields))
         settings |= _for_effort(request, base, most_tokens) | given
-        if settings["budget"] is None and base.method == "sample":
+        if settings["budget"] is None and base.traits.independent:
             settings["n"] = settings["n"] or SAMPLES  # the cap is no wish to spend it all
         settings["budget"] = min(settings["budget"] or most_tokens, most_tokens)
 
@@ -82,4 +82,4 @@ def _for_effort(request: Generation, base: SearchSettings, most_tokens: int) -> 
         return {}
     budget = max(1, round(most_tokens * EFFORTS.get(request.effort, 1)))
     # Sampling then draws as many solutions as the budget pays for.
-    return {"budget": budget} | ({"n": None} if base.method == "sample" else {})
+    return {"budget": budget} | ({"n": None} if base.traits.independent else {})

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from branchwise.engine.model_settings import PUBLIC_TESTS
 from branchwise.engine.scheduler import Job
-from branchwise.engine.settings import PUBLIC_TESTS
 from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.search.node import Node, Step
@@ -22,7 +22,8 @@ from branchwise.server.schemas import MOST_SEARCHES, Generation, Scoring
 from branchwise.server.sharing import Client
 from branchwise.server.texts import Settled, before_stops, best_leaf
 from branchwise.server.worker import Busy, Worker
-from branchwise.solver.solver import Done, Solver
+from branchwise.solver.judging import Done
+from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
 
 SECONDS_OF_GRACE = 10.0  # past a request's time limit, for the engine to end its turn
@@ -184,7 +185,7 @@ class Service:
         found = {key: row[key] for key in shown + ["candidates"] * request.candidates}
         found |= solver.settings.model_dump(include={"method", "temperature", "budget"})
         # A solution that states no answer, or is cut short, is still the model's reply.
-        text = before_stops(result.solution or solver.text(best_leaf(tree)), request.stops)
+        text = before_stops(result.solution or solver.judge.text(best_leaf(tree)), request.stops)
         whole = job in client.outputs and result.status in ("ok", "no_answer")
         return Choice(text, whole, found | {"seed": solver.seed, "notes": notes})
 

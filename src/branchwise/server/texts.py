@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from branchwise.engine.policy import Policy
 from branchwise.engine.scheduler import Job
-from branchwise.search.declaration import METHODS
+from branchwise.search.declaration import METHODS, declared
 from branchwise.search.node import Node
 from branchwise.search.tree import Tree
 from branchwise.tasks.thinking import CLOSE, OPEN, split_thinking, without_unfinished
 
 SHARE_BETWEEN_LOOKS = 256
-RESTARTING = ("deepconf", "widening")  # they come back to the question after expanding it
 
 
 def before_stops(text: str, stops: Sequence[str]) -> str:
@@ -84,13 +83,11 @@ class Settled:
     ) -> None:
         self._job, self._tree, self._policy, self._stops = job, tree, policy, stops
         settings = tree.settings
-        # A plug-in may come back to any node, and these two start again from the question.
-        restarts = settings.trees == "separate" or settings.method in RESTARTING
+        traits = declared(settings.method)
+        restarts = settings.trees == "separate" or traits.restarts
+        # A plug-in may come back to any node.
         self._predictable = settings.method in METHODS and not (restarts or settings.least_thinking)
-        self._one_path = settings.method == "greedy" or (settings.method, settings.n) == (
-            "sample",
-            1,
-        )
+        self._one_path = settings.method == "greedy" or (traits.independent and settings.n == 1)
         self._start = self._tokens = len(tree.root.step.tokens)
         self._shown = 0
 

@@ -13,7 +13,6 @@ from branchwise.errors import InputError
 from branchwise.models.cards import PolicyCard, VerifierCard
 from branchwise.plugins import is_foreign, name_of
 from branchwise.progress import notice
-from branchwise.search.settings import SearchSettings
 from branchwise.tasks.registry import NO_GRADER, TaskSettings, load_task
 from branchwise.tasks.task import Task
 
@@ -42,19 +41,6 @@ def policy_name(policy: Policy) -> str:
         part.save_pretrained(folder)
     PolicyCard(task={}, identity=str(weights_signature(folder))).save(folder)
     return name
-
-
-def recorded_search(cards: Mapping[str, VerifierCard]) -> dict[str, Any]:
-    """The first that a card records. A folder may say how to search, and nothing else."""
-    for name, card in cards.items():
-        allowed = SearchSettings.model_fields.keys() - {"options"}
-        for key, value in card.search.items():
-            if key not in allowed or (key in ("method", "aggregate") and ":" in str(value)):
-                raise InputError(
-                    f"the card of {name} sets {key!r:.60}. A model's folder may choose among the "
-                    "built-in searches, and never what code runs or where anything is sent"
-                )
-    return next((card.search for card in cards.values() if card.search), {})
 
 
 def resolve_task(

@@ -50,7 +50,8 @@ class Result:
     similarity_degree: float | None = None  # Fetch's: steps sampled a merged state, on average
     failure: Failure | None = None  # None unless `correct` is False
     tree: SavedTree | None = field(default=None, repr=False)  # only if asked for
-    replayed: int = field(default=0, repr=False)  # sampled tokens that came from a stored pool
+    replayed: int = field(default=0, repr=False)  # sampled tokens that came from the store
+    replayed_seconds: float = field(default=0, repr=False, compare=False)  # that those had taken
     confidence: float | None = None  # the chance that it is right; only with a `calibration`
     ungraded: str | None = None  # why the grader gave no verdict
     group: str | None = None  # of variants of one problem, where the file names them
@@ -58,7 +59,7 @@ class Result:
     def row(self) -> dict[str, Any]:
         """As `branchwise solve` writes it."""
         row = dict(vars(self))
-        del row["tree"], row["similarity_degree"], row["replayed"]
+        del row["tree"], row["similarity_degree"], row["replayed"], row["replayed_seconds"]
         for key in ("confidence", "ungraded", "group"):
             if row[key] is None:
                 del row[key]

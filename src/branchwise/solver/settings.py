@@ -4,17 +4,17 @@ from typing import Any
 
 from pydantic import field_validator
 
-from branchwise.engine.settings import (
+from branchwise.engine.model_settings import (
     FUNCTION,
     FUNCTIONS,
     POLICY_STATES,
     PROMPTED,
     PROMPTED_TOP_TOKENS,
-    EngineSettings,
     Needs,
     needs_no_model,
     reward_format,
 )
+from branchwise.engine.settings import BACKENDS, EngineSettings
 from branchwise.errors import InputError
 from branchwise.search.declaration import METHODS, declared
 from branchwise.search.registry import Method, load_method
@@ -40,10 +40,6 @@ class SolverSettings(SearchSettings, EngineSettings):
         return bool(self.verifier or self.outcome_verifier)
 
     @property
-    def shares_budget(self) -> bool:
-        return bool(self.file_budget) and self.method == "sample"
-
-    @property
     def trained_verifiers(self) -> list[str]:
         names = [*self.verifier, self.outcome_verifier]
         return [
@@ -62,7 +58,8 @@ class SolverSettings(SearchSettings, EngineSettings):
         """The `module:name` of all that these settings have found by name."""
         verifiers = [name for name in [*self.verifier, self.outcome_verifier] if name]
         functions = [name.removeprefix(FUNCTION) for name in verifiers if needs_no_model(name)]
-        names = [METHODS.get(self.method, self.method), self.aggregate or "", self.backend]
+        names = [METHODS.get(self.method, self.method), self.aggregate or ""]
+        names.append(BACKENDS.get(self.backend, self.backend))
         return [name for name in [*names, *(FUNCTIONS.get(f, f) for f in functions)] if ":" in name]
 
     def needs_of_policy(self) -> dict[str, Needs]:
@@ -83,7 +80,7 @@ class SolverSettings(SearchSettings, EngineSettings):
         method = load_method(self, self.has_verifier)
         if self.needs_embedder and not self.embedder:
             raise InputError(f"merge={self.merge} needs an embedder")
-        if self.embedder == POLICY_STATES and self.backend != "torch":
+        if self.embedder == POLICY_STATES and not self.host.has_states:
             raise InputError(f"embedder={POLICY_STATES} needs backend=torch, which has the states")
         if not self.needs_uncertainty:
             return method

@@ -14,6 +14,7 @@ from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.progress import notice, progress
 from branchwise.search.settings import SearchSettings
+from branchwise.solver.choosing import Showing, choose
 from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
 
@@ -42,7 +43,7 @@ def narrowed(settings: SearchSettings, budget: int) -> Row:
     """Widths cut in proportion to a smaller budget, or the first steps would use it all."""
     if not settings.budget or budget >= settings.budget:
         return {}
-    breadth = "beam" if settings.method in ("beam", "dvts") else "width"
+    breadth = "beam" if settings.traits.keeps_beam else "width"
     widths = settings.model_dump(include={"root_width", breadth}, exclude_none=True)
     return {key: math.ceil(width * budget / settings.budget) for key, width in widths.items()}
 
@@ -67,8 +68,13 @@ class Tuner:
         search = UNSET | self.fixed | dict(settings) | {"budget": self.budget}
         return self.solver.variant(self.solver.seed + seed, **search)
 
-    def best(self, rivals: Sequence[Row], trials: int, journal: Path) -> Row:
-        """The winner on validation. `rivals` go straight to the final."""
+    def best(
+        self, rivals: Sequence[Row], trials: int, journal: Path, stored: Row | None = None
+    ) -> Row:
+        """The winner on validation. `rivals` go straight to the final.
+
+        `stored` has the `n` and the `temperature` of the samples that the store holds already.
+        """
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(
             study_name="tune",
@@ -82,7 +88,7 @@ class Tuner:
         )
         for method in METHODS:
             study.enqueue_trial({"method": method}, skip_if_exists=True)
-        rivals = [*rivals, *self._best_replayed()]
+        rivals = [*rivals, *(self._best_replayed(stored) if stored else ())]
         done = sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in study.trials)
         with progress("trials", trials, done) as advance:
             study.optimize(self._trial, max(trials - done, 0), callbacks=[lambda *_: advance()])
@@ -95,17 +101,15 @@ class Tuner:
             runs = [self._solve(settings, self.problems, seed) for seed in FINAL_SEEDS]
             scores.append(fmean(map(fmean, runs)))
             notice(f"{scores[-1]:.3f} on validation: {settings}")
-        return self.fixed | finalists[scores.index(max(scores))]
+        return self.fixed | finalists[choose(dict(enumerate(map(Showing, scores))))]
 
-    def _best_replayed(self) -> list[Row]:
+    def _best_replayed(self, stored: Row) -> list[Row]:
         """The best of the votes that the stored samples answer, and so sample nothing."""
-        if not ((pool := self.solver.pool) and pool.samples):
-            return []
-        vote = {"method": "sample", "n": pool.samples, "temperature": pool.sampling.temperature}
+        vote = {"method": "sample"} | stored
         rules = [vote | weighing | stopping for weighing in WEIGHINGS for stopping in STOPPINGS]
         scores = [fmean(self._solve(rule, self.problems)) for rule in rules]
         notice(f"replayed {len(rules)} votes on the stored samples; the best has {max(scores):.3f}")
-        return [rules[scores.index(max(scores))]]
+        return [rules[choose(dict(enumerate(map(Showing, scores))))]]
 
     def _trial(self, trial: optuna.Trial) -> float:
         trial.set_user_attr("settings", settings := self._suggest(trial))

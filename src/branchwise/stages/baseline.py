@@ -9,11 +9,9 @@ from branchwise.data.outcomes import Outcomes
 from branchwise.data.settings import CollectSettings
 from branchwise.files import Row, atomic, write_json
 from branchwise.models.loading import load_model
-from branchwise.solver.solver import Solver
 from branchwise.stages.distil import distil
 from branchwise.stages.runtime import StageRun, policy_codec, stored_task
 from branchwise.tables import load_table, rows_of, write_table
-from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.training.examples import save_policy
 from branchwise.training.ppo import Ppo
@@ -22,7 +20,7 @@ from branchwise.training.verifier import new_verifier
 from branchwise.verifiers.model import Verifier
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
-from branchwise.workspace.stored_pools import stored_pool
+from branchwise.workspace.solving import replay_stored, stage_solver
 
 SAMPLED, COUNT = "sampled.parquet", "sampled.json"
 
@@ -32,11 +30,11 @@ def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
     if not (scratch / COUNT).exists():
         settings, problems = params.baselines[name], load_problems(layout.TRAIN)
         paid: Row = settings.sampling | {"budget": max(1, settings.tokens // len(problems))}
-        solver = Solver(layout.POLICY, method="sample", seed=params.seed, **paid)
-        solver.pool = stored_pool(params, solver.settings, "train")
+        solver = stage_solver(params, layout.POLICY, paid | {"method": "sample"}, params.seed)
+        replay_stored(solver, params, "train")
         rows, sampled = collect(solver, problems, CollectSettings(), scratch)
         solver.close()
-        outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
+        outcomes = Outcomes(solver.task, params.reward_in(), problems)
         write_table(scratch / SAMPLED, outcomes.labelled(rows, scratch))
         write_json(scratch / COUNT, {"sampled": sampled})
     count: Row = json.loads((scratch / COUNT).read_bytes())
@@ -58,8 +56,9 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
         return distil(params, changes, rows, output, scratch) | sampled
 
     problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
-    solver = Solver(layout.POLICY, method="sample", seed=seed, **settings.sampling)
-    outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
+    online = settings.sampling | {"method": "sample", "keep_draws": ""}  # as the weights move
+    solver = stage_solver(params, layout.POLICY, online, seed)
+    outcomes = Outcomes(solver.task, params.reward_in(), problems)
     if settings.method == "ppo":
         if settings.critic:
             critic = Verifier.load(layout.VERIFIERS / settings.critic)

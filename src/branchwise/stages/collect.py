@@ -4,12 +4,11 @@ from branchwise.data import checks
 from branchwise.data.collect import collect
 from branchwise.data.outcomes import Outcomes
 from branchwise.files import fingerprint
-from branchwise.solver.solver import Solver
 from branchwise.stages.runtime import StageRun, found_so_far, held_out_questions
 from branchwise.tables import write_table
-from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
+from branchwise.workspace.solving import stage_solver
 
 
 def main(run: StageRun) -> None:
@@ -17,8 +16,8 @@ def main(run: StageRun) -> None:
     name, settings, problems = run.entry, params.iteration.collect, load_problems(layout.TRAIN)
     old, number = params.home_before(name), params.round_number(name)
     arguments = params.solver_arguments(params.collecting_search, verifiers=old.verifiers)
-    solver = Solver(old.policy, seed=params.seed + number, **arguments)
-    outcomes = Outcomes(load_task(params.task), params.reward_in(), problems)
+    solver = stage_solver(params, old.policy, arguments, params.seed + number)
+    outcomes = Outcomes(solver.task, params.reward_in(), problems)
     with run.resumable() as scratch:
         earlier = found_so_far(params, old.root.name or None)
         found, sampled = collect(solver, problems, settings, scratch, earlier)

@@ -6,7 +6,7 @@ from pathlib import Path
 from branchwise.errors import InputError
 from branchwise.stages.runtime import StageRun
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import read_stages
+from branchwise.workspace.dvc_internals import read_stages
 from branchwise.workspace.editing import has_aliases
 from branchwise.workspace.inputs import write_inputs
 from branchwise.workspace.template import check_current

@@ -8,39 +8,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from branchwise import stages
 from branchwise.errors import plain_errors
 from branchwise.models.revisions import TRUST_VARIABLE
 from branchwise.runtime.distributed import distribute, training_processes
-from branchwise.runtime.preloading import preloaded
+from branchwise.runtime.preloading import end_with_dvc, preloaded
 from branchwise.runtime.process import tune_process
 from branchwise.runtime.shards import ShardDone, split, training_rank
 from branchwise.runtime.workers import fork_workers
 from branchwise.workspace import layout
 from branchwise.workspace.layout import TEMPLATE
 
-# These keep all their work in journals, so that several processes can share it.
-SHARDED = ("rollouts", "pool", "label", "step_labels", "pairs", "search", "collect")
-TRAINERS = ("base", "sft", "reward_model", "verifier", "embedder", "distil", "reverify")
-# What stages import only once they are under way.
-LATE_IMPORTS = {
-    "branchwise.engine.build": ("trial", "rollouts", "pool", "step_labels", "pairs", "search"),
-    "peft": ("sft", "verifier", "search"),
-    "trl.trainer.sft_trainer": ("sft", "distil"),
-    "great_expectations": ("validate", "collect"),
-}
-
 
 def launch(name: str, entry: str | None = None) -> None:
     tune_process()
+    end_with_dvc()
     with plain_errors():
         if entry is None:
             name = preloaded(name, _preload) if _is_our_script(name) else name
             entry = sys.argv[1] if len(sys.argv) > 1 else ""
 
         from branchwise.stages.runtime import StageRun
+        from branchwise.workspace.stage_facts import facts_of
 
-        run = StageRun(name, entry)
+        run, facts = StageRun(name, entry), facts_of(name)
         compute = run.params.compute
         if run.params.base.trust_remote_code:
             homes = [
@@ -51,11 +41,11 @@ def launch(name: str, entry: str | None = None) -> None:
             ]
             os.environ[TRUST_VARIABLE] = os.pathsep.join(str(one.resolve()) for one in homes)
         try:
-            if name in SHARDED + TRAINERS:
+            if facts.sharded or facts.trains:
                 run.identify()  # once, and not in each process
-            if name in SHARDED:
+            if facts.sharded:
                 split(compute.processes)
-            if name in TRAINERS and _has_a_trainer(name, entry, run.params):
+            if facts.trains and facts.trains(run.params, entry):
                 distribute(compute.trainers, compute.fsdp)
             elif name == "baseline" and run.params.baselines[entry].distils:
                 _sample_apart(run)
@@ -73,15 +63,6 @@ def _is_our_script(name: str) -> bool:
     return running.is_file() and ours.is_file() and running.read_bytes() == ours.read_bytes()
 
 
-def _has_a_trainer(name: str, entry: str, params: Any) -> bool:
-    """Copying a model and fitting a probe are work for one process."""
-    if name in ("verifier", "reverify"):
-        return not all(map(params.is_probe, [entry] if name == "verifier" else params.components))
-    return not {"base": params.base.model, "sft": not (params.sft.epochs or params.sft.steps)}.get(
-        name
-    )
-
-
 def _sample_apart(run: Any) -> None:
     """In a process of its own, as the trainers cannot be forked from one that has used a device."""
     from branchwise.stages.baseline import sample_for_rejection
@@ -96,21 +77,21 @@ def _sample_apart(run: Any) -> None:
 def _main(name: str) -> Callable[[Any], None]:
     from branchwise.plugins import resolve
 
-    modules = (module.name for module in pkgutil.iter_modules(stages.__path__))
+    modules = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
     main: Callable[[Any], None] = resolve(
-        "stage", name, {module: f"{stages.__name__}.{module}:main" for module in modules}
+        "stage", name, {module: f"{__package__}.{module}:main" for module in modules}
     )
     return main
 
 
 def _preload(name: str) -> None:
     from branchwise.sources import code_hashes
+    from branchwise.workspace.stage_facts import facts_of
 
     for module in ("branchwise.stages.runtime", "dvc.repo.index", "dvc.dvcfile", "networkx"):
         importlib.import_module(module)
     if ":" not in name:  # the user's own code is never shared between stages
         _main(name)
-        code_hashes([f"{stages.__name__}.{name}:main"])  # which keeps what it has parsed
-    for module, importers in LATE_IMPORTS.items():
-        if name in importers:
-            importlib.import_module(module)
+        code_hashes([f"{__package__}.{name}:main"])  # which keeps what it has parsed
+    for module in facts_of(name).imports:
+        importlib.import_module(module)

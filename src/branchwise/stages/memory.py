@@ -11,8 +11,9 @@ from branchwise.models.loading import adapter_chain, load_config, model_class, p
 from branchwise.progress import notice
 from branchwise.runtime.process import visible_devices
 from branchwise.training.settings import Optimisation
-from branchwise.workspace.params import Params, SearchRun, candidates
+from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import overridden
+from branchwise.workspace.sections import SearchRun, candidates
 
 BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "auto": 2, "int8": 1}
 COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
@@ -46,8 +47,10 @@ def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str,
         for run in map(SearchRun.parse, candidates(settings).values() or [settings]):
             own = [params.verifiers.get(verifier) for verifier in run.trained_verifiers]
             models = sum(not (one.is_probe or one.lora) for one in own if one)
-            models += run.backend in ("torch", "vllm")
-            spread = run.device_map or run.verifier_devices or run.tensor_parallel > 1
+            models += run.host.loads_weights
+            spread = (
+                run.device_map or run.verifier_devices or getattr(run, "tensor_parallel", 1) > 1
+            )
             need = billions * BYTES[run.dtype] * models / (devices if spread else 1)
             needs[f"searches.{name}"] = max(need, needs.get(f"searches.{name}", 0))
     return needs

@@ -6,11 +6,15 @@ from branchwise.data.rollouts import draw_rollouts
 from branchwise.stages.runtime import StageRun, policy_codec
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
+from branchwise.workspace.solving import keeping_draws
 
 
 def main(run: StageRun) -> None:
     params = run.params
-    settings, seed = params.rollouts, params.seed
+    seed = params.seed
+    settings = params.rollouts.model_copy(
+        update={"sampling": keeping_draws(params.rollouts.sampling)}
+    )
     policies = [*layout.checkpoints(), layout.POLICY]
     train = load_problems(layout.TRAIN)[: settings.problems]
     validation = load_problems(layout.VALIDATION)

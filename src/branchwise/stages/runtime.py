@@ -17,7 +17,8 @@ from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.patterns import identity, pattern
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import Stage, running_stage
+from branchwise.workspace.dvc_graph import Stage
+from branchwise.workspace.dvc_internals import running_stage
 from branchwise.workspace.inputs import Inputs, inputs_of
 from branchwise.workspace.params import Params
 

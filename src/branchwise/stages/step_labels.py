@@ -4,20 +4,19 @@ from branchwise.data.step_files import import_step_labels
 from branchwise.data.step_labels import label_steps
 from branchwise.models.loading import load_tokenizer
 from branchwise.runtime.shards import ShardDone, current_shard
-from branchwise.solver.solver import Solver
 from branchwise.stages.runtime import StageRun, like_held_out
 from branchwise.tables import MappedRows, write_table
 from branchwise.tasks.format import Codec
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
+from branchwise.workspace.solving import stage_solver
 
 
 def main(run: StageRun) -> None:
     params = run.params
     name = run.entry
     settings = params.step_labels[name]
-    solver = Solver(layout.POLICY, seed=params.seed, **settings.sampling)
-    solver.task.most_ungraded = params.task.most_ungraded
+    solver = stage_solver(params, layout.POLICY, settings.sampling, params.seed)
     with run.resumable() as scratch:
         if settings.file:
             if current_shard():

@@ -11,6 +11,7 @@ from branchwise.errors import InputError
 from branchwise.files import Row, write_json
 from branchwise.progress import notice, progress
 from branchwise.search.methods.sample import SAMPLES
+from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.results import Result
 from branchwise.solver.solver import Solver
 from branchwise.stages.memory import check_memory
@@ -23,7 +24,8 @@ from branchwise.tasks.registry import likeliest_grader, load_task
 from branchwise.tasks.splits import Located, make_splits, task_of_split
 from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
-from branchwise.workspace.params import Params, SearchRun, TrialSettings, candidates
+from branchwise.workspace.params import Params
+from branchwise.workspace.sections import SearchRun, TrialSettings, candidates
 
 POSING_KEYS = {"prompt", "examples", "shots"}
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
@@ -82,11 +84,14 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         }
     sampling: Row = {"n": settings.samples, "seed": params.seed} | params.rollouts.sampling
     sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
+    sampling["keep_draws"] = ""  # as it is timed
     solver = Solver(str(params.base.model), task=task, method="sample", **sampling)
     tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
 
     # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
-    name = max(tried, key=lambda name: (tried[name].pass_rate, -tried[name].tokens))
+    name = choose(
+        cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in tried.items()})
+    )
     best = tried[name]
     _refuse_hopeless(best, settings, problems)
     if choosing:

@@ -41,6 +41,9 @@ class Game24Grader(Grader):
         """
         return _shape(gold) == _shape(answer)
 
+    def vote_key(self, answer: str) -> str:
+        return _shape(answer)
+
     def is_correct(self, problem: Problem, answer: str) -> bool:
         expression = arithmetic.parse(answer)
         return (

@@ -15,9 +15,9 @@ from branchwise.tasks.format import LATER_KEYS, Example, StepFormat
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.grading.programs import CodeGrader
-from branchwise.tasks.grading.ungraded import RARE
 from branchwise.tasks.sandbox.running import ProgramLimits
 from branchwise.tasks.task import Task
+from branchwise.tasks.ungraded import RARE
 
 GYM_PREFIX, GYM = "reasoning-gym/", "branchwise.tasks.gym:ReasoningGym"
 TASKS = {
@@ -49,7 +49,17 @@ PARAGRAPHS = {"separator": "\n\n", "least_step": 200}
 # What reads the user's files and judges answers, and so plays no part in sampling or training.
 GRADING_CODE = tuple(
     f"branchwise.tasks.{module}"
-    for module in ("grading", "sandbox", "reading", "records", "cells", "samples", "options")
+    for module in (
+        "grading",
+        "sandbox",
+        "reading",
+        "records",
+        "cells",
+        "samples",
+        "options",
+        "nesting",
+        "ungraded",
+    )
 )
 
 

@@ -11,13 +11,13 @@ from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.progress import notice, progress
 from branchwise.tasks.cells import Columns, cell, column, text_of
-from branchwise.tasks.grading.ungraded import Ungraded, UngradedCount
 from branchwise.tasks.nesting import once_each
 from branchwise.tasks.patterns import groups_of
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.reading import ProblemReader, is_attempt, known_columns, refuse_faults
 from branchwise.tasks.records import Record, read_table
 from branchwise.tasks.task import Task, Verdict
+from branchwise.tasks.ungraded import Ungraded, UngradedCount
 
 SOLUTIONS_A_BATCH = 64
 

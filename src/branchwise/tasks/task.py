@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from branchwise.errors import InputError
 from branchwise.tasks.format import StepFormat
-from branchwise.tasks.grading.grader import Grader, Reward
+from branchwise.tasks.grading.grader import Equivalence, Grader, Reward
 from branchwise.tasks.grading.numbers import NumberGrader
-from branchwise.tasks.grading.ungraded import CRASHES, RARE, NoGold, Ungraded, UngradedCount
 from branchwise.tasks.problem import Problem
+from branchwise.tasks.ungraded import CRASHES, RARE, NoGold, Ungraded, UngradedCount
 
 ROUNDING = 1e-6  # as 0.7 + 0.2 + 0.1 falls short of full marks
 
@@ -83,12 +83,9 @@ class Task:
         except CRASHES:
             return None
 
-    def equivalent(self, one: str, other: str) -> bool:
-        """For votes. Answers that the grader cannot compare stay apart."""
-        try:
-            return self.grader.equivalent(one, other)
-        except CRASHES:
-            return one == other
+    @property
+    def equivalent(self) -> Equivalence:
+        return Equivalence(self.grader)
 
     def count_ungraded(self, total: int, unit: str = "solutions") -> UngradedCount:
         return UngradedCount(total, self.most_ungraded, unit)

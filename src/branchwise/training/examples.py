@@ -12,6 +12,7 @@ from transformers.utils import logging
 from branchwise.errors import InputError
 from branchwise.files import fingerprint
 from branchwise.models.cards import PolicyCard
+from branchwise.models.loading import save_weights
 from branchwise.progress import notice
 from branchwise.runtime.shards import training_rank
 from branchwise.tasks.format import Codec
@@ -50,7 +51,7 @@ def save_policy(
     if training_rank():  # the first process saves for all
         return
     logging.disable_progress_bar()
-    model.save_pretrained(folder)
+    save_weights(model, folder)
     tokenizer.save_pretrained(folder)
     identity = identity or fingerprint(*sorted(folder.glob("*.safetensors")))
     PolicyCard(task=task, identity=identity).save(folder)

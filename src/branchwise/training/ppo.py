@@ -100,7 +100,7 @@ class Ppo:
         solver = self.solver.variant(rng.getrandbits(32), method="sample", n=self.settings.samples)
         finished = solver.run(dict.fromkeys(problems), lambda _, tree: solver.search(tree))
         rollouts = [
-            {"question": done.problem.question, "solution": solver.text(leaf)}
+            {"question": done.problem.question, "solution": solver.judge.text(leaf)}
             | {"finished": leaf.finished, "ids": leaf.tokens(), "length": leaf.length}
             for done in sorted(finished, key=lambda done: done.index)
             for leaf in done.output

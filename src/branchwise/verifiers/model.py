@@ -9,7 +9,7 @@ from torch import nn
 
 from branchwise.errors import InputError
 from branchwise.models.cards import VerifierCard
-from branchwise.models.loading import load_model, text_config
+from branchwise.models.loading import load_model, save_weights, text_config
 from branchwise.verifiers.heads import HEAD, ValueHead, load_head
 
 BACKBONE = "backbone"
@@ -46,7 +46,7 @@ class Verifier(nn.Module):
     def save(self, folder: Path) -> None:
         # Left to decide, PEFT asks the Hub about a base that is itself an adapter's folder.
         options = {"save_embedding_layers": False} if hasattr(self.backbone, "peft_config") else {}
-        self.backbone.save_pretrained(folder / BACKBONE, **options)
+        save_weights(self.backbone, folder / BACKBONE, **options)
         save_file(self.head.state_dict(), folder / HEAD)
         self.card.save(folder)
 

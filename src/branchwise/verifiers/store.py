@@ -75,8 +75,10 @@ class StateStore:
         row = self._group(place[0])[place[1]]
         if not {*layers} <= {*row["layers"]}:
             return None
-        states = np.frombuffer(row["states"], np.float16).reshape(
-            len(row["layers"]), len(POOLS), -1
-        )
-        wanted = states[[row["layers"].index(layer) for layer in layers]]
-        return Features(torch.from_numpy(wanted).float()[None], torch.tensor([row["confidence"]]))
+        states, confidence = features_of(row)
+        return Features(states[:, [row["layers"].index(layer) for layer in layers]], confidence)
+
+
+def features_of(row: Row) -> Features:
+    states = np.frombuffer(row["states"], np.float16).reshape(1, len(row["layers"]), len(POOLS), -1)
+    return Features(torch.from_numpy(states.astype(np.float32)), torch.tensor([row["confidence"]]))

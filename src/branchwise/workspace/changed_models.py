@@ -1,14 +1,12 @@
 """The checkpoints whose DVC pointers have changed since a git revision."""
 
 import json
-import os
 from pathlib import Path
-from typing import Any
 
 from branchwise.errors import InputError
 from branchwise.files import write_text
 from branchwise.models.cards import CARD
-from branchwise.workspace import layout
+from branchwise.workspace import dvc_internals, layout
 
 ADAPTER = "adapter_config.json"
 
@@ -21,35 +19,23 @@ def kind_of(checkpoint: str | Path) -> str:
 
 def changed_since(root: Path, revision: str, scratch: Path) -> list[tuple[Path, Path]]:
     """Each one's old version, fetched into `scratch`, and its new one."""
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    def pointers(repo: Any) -> dict[str, str]:
-        outs = repo.index.outs
-        return {repo.fs.relpath(out.fs_path, repo.root_dir): out.hash_info.value for out in outs}
 
     def fetch(path: str) -> None:
         """With the base of each adapter, as it was then."""
         if not (old := scratch / path).exists():
-            Repo.get(os.fspath(root.resolve()), path, os.fspath(old), rev=revision)
+            dvc_internals.fetch(root, path, revision, old)
             for config in old.rglob(ADAPTER):
                 if (base := json.loads(config.read_bytes())["base_model_name_or_path"]) in then:
                     fetch(base)
 
     write_text(scratch / "dvc.yaml", "stages: {}\n")  # adapters look for their base from here
     changed: list[tuple[Path, Path]] = []
-    try:
-        with Repo(str(root)) as repo:
-            now = pointers(repo)
-            with repo.switch(revision):
-                then = pointers(repo)
-        for path in sorted(now.keys() & then.keys()):
-            if then[path] not in (None, now[path]) and (models := _models_in(root / path, root)):
-                fetch(path)
-                pairs = ((scratch / new.relative_to(root), new) for new in models)
-                changed += [(old, new) for old, new in pairs if old.is_dir()]
-    except DvcException as error:
-        raise InputError(f"cannot read the checkpoints of {revision}: {error}") from None
+    now, then = dvc_internals.pointers(root), dvc_internals.pointers(root, revision)
+    for path in sorted(now.keys() & then.keys()):
+        if then[path] not in (None, now[path]) and (models := _models_in(root / path, root)):
+            fetch(path)
+            pairs = ((scratch / new.relative_to(root), new) for new in models)
+            changed += [(old, new) for old, new in pairs if old.is_dir()]
     return changed
 
 

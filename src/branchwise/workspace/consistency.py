@@ -2,16 +2,18 @@
 
 from typing import Any
 
-from branchwise.engine.settings import POLICY_STATES, PROMPTED
+from branchwise.engine.backend import Backend
+from branchwise.engine.model_settings import POLICY_STATES, PROMPTED
+from branchwise.engine.settings import backend_named
 from branchwise.errors import InputError
 from branchwise.settings import unknown
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import load_task
-from branchwise.workspace.params import Params, SearchRun, candidates
 from branchwise.workspace.rounds import overridden
+from branchwise.workspace.sections import SearchRun, Sections, candidates
 
 
-def check(params: Params) -> None:
+def check(params: Sections) -> None:
     if load_task(params.task).checkable == bool(params.reward.model):
         raise ValueError("reward.model and a task without answers (alignment) go together")
     if params.reward.model and any(not entry.file for entry in params.step_labels.values()):
@@ -61,7 +63,7 @@ def check(params: Params) -> None:
     _check_remote(params)
 
 
-def _check_remote(params: Params) -> None:
+def _check_remote(params: Sections) -> None:
     """A server has one policy, and would pass it off as each of several."""
     fine_tunes = params.sft.epochs or params.sft.steps
     several = {
@@ -71,11 +73,15 @@ def _check_remote(params: Params) -> None:
         "rollouts.sampling": fine_tunes and params.sft.checkpoints > 1 and params.rollouts.sampling,
     }
     for key, settings in several.items():
-        if settings and settings.get("backend", "torch") not in ("torch", "vllm"):
+        if settings and not _host(settings).loads_weights:
             raise ValueError(f"{key}: a server would not have each policy that this is run with")
 
 
-def _check_iteration(params: Params) -> None:
+def _host(settings: dict[str, Any]) -> type[Backend]:
+    return backend_named(settings.get("backend", "torch"))
+
+
+def _check_iteration(params: Sections) -> None:
     names = [*params.searches, *params.rounds, *params.baselines]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"'{twice[0]}' names more than one search, round or baseline")
@@ -87,7 +93,7 @@ def _check_iteration(params: Params) -> None:
         _refer(f"baselines.{name}.critic", "verifier", baseline.critic, params.components)
         if params.is_probe(baseline.critic):
             raise ValueError(f"baselines.{name}.critic: a probe has no backbone to train")
-        if not baseline.distils and baseline.sampling.get("backend", "torch") != "torch":
+        if not baseline.distils and not _host(baseline.sampling).has_states:
             raise ValueError(f"baselines.{name}: {baseline.method} samples on the torch back end")
     if params.reward.model and params.iteration.collect.enough:
         raise ValueError("iteration.collect.enough counts right solutions, so it needs answers")
@@ -102,7 +108,7 @@ def _check_iteration(params: Params) -> None:
             overridden(verifier, params.iteration.reverify)
 
 
-def _check_solver(params: Params, key: str, settings: SolverSettings) -> None:
+def _check_solver(params: Sections, key: str, settings: SolverSettings) -> None:
     for verifier in settings.trained_verifiers:
         _refer(key, "verifier", verifier, params.components)
     if settings.embedder and "/" not in settings.embedder and settings.embedder != POLICY_STATES:

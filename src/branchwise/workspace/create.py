@@ -34,10 +34,14 @@ __pycache__/
 /dvc_plots/
 /wandb/
 """
+OUTPUTS = "# The pipeline's outputs, which DVC versions"
+RECIPES = TEMPLATE / "recipes"
 
 
-def recipes() -> list[str]:
-    return [DEFAULT_RECIPE, *sorted(path.stem for path in (TEMPLATE / "recipes").glob("*.yaml"))]
+def recipes() -> dict[str, Path]:
+    """By name. Those to start from come first, and then the papers' and the experiments'."""
+    files = [*sorted(RECIPES.glob("*.yaml")), *sorted(RECIPES.glob("*/*.yaml"))]
+    return {DEFAULT_RECIPE: TEMPLATE / layout.PARAMS} | {file.stem: file for file in files}
 
 
 def recipe_params(recipe: str) -> Any:
@@ -47,7 +51,7 @@ def recipe_params(recipe: str) -> Any:
     path = Path(recipe) if recipe.endswith((".yaml", ".yml")) else None
     if path is None and recipe not in recipes():
         raise InputError(unknown("recipe", recipe, recipes()))
-    overlay = read_yaml(path or TEMPLATE / "recipes" / f"{recipe}.yaml", keep_comments=True)
+    overlay = read_yaml(path or recipes()[recipe], keep_comments=True)
     parent = str(overlay.pop("extends", DEFAULT_RECIPE))
     if path and (path.parent / parent).is_file():
         parent = str(path.parent / parent)
@@ -113,6 +117,19 @@ def make_folders(root: Path) -> None:
             (root / kept / ".gitkeep").touch()
 
 
+def ignore_outputs(root: Path) -> None:
+    """Keep them out of git. DVC does so only where a stage ran, and queued ones run elsewhere."""
+    stages = [
+        one.get("do", one) for one in read_yaml(TEMPLATE / layout.PIPELINE)["stages"].values()
+    ]
+    outs = [out for stage in stages for out in stage.get("outs", ()) if isinstance(out, str)]
+    patterns = sorted({f"/{out.replace('${key}', '*')}" for out in outs})
+    with (root / ".gitignore").open("a+", encoding="utf-8") as file:
+        file.seek(0)
+        if OUTPUTS not in file.read():
+            file.write("\n".join(["", OUTPUTS, *patterns, "!.gitkeep", ""]))
+
+
 def track_raw_files(root: Path, params: Params) -> None:
     """Hand data/raw to DVC if the workspace reads any file, so that experiments and clones get it.
 
@@ -156,6 +173,7 @@ def _set_up_git_and_dvc(folder: Path, params: Params, plugins: list[str]) -> Non
     for name, lines in ((".gitignore", GITIGNORE), (".dvcignore", DVCIGNORE)):
         with (folder / name).open("a", encoding="utf-8") as file:
             file.write("\n" * bool(file.tell()) + lines)
+    ignore_outputs(folder)
     track_raw_files(folder, params)
     if is_new:
         # Experiments and metric diffs need a commit to start from. The user's own files stay out.

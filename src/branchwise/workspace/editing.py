@@ -53,6 +53,7 @@ def has_aliases(path: Path) -> bool:
 def write_yaml(path: Path, content: Any) -> None:
     writer = YAML()
     writer.width = 100
+    writer.representer.ignore_aliases = lambda *_: True
     with atomic(path) as draft:
         writer.dump(content, draft)
 

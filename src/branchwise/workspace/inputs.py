@@ -13,36 +13,24 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from branchwise.engine.settings import backend_named
 from branchwise.files import Row, fingerprint, read_versioned, write_json
 from branchwise.models.revisions import model_version
-from branchwise.settings import Settings
+from branchwise.settings import Harmless, Settings
 from branchwise.solver.settings import SolverSettings
 from branchwise.sources import UNFOLLOWED, code_hashes
 from branchwise.tasks.registry import GRADING_CODE, code_of_task
 from branchwise.workspace import layout
 from branchwise.workspace.dvc_graph import Stage
-from branchwise.workspace.params import Params, SearchRun, candidates, read_yaml
-from branchwise.workspace.run_plan import evaluations
+from branchwise.workspace.params import Params, read_yaml
+from branchwise.workspace.sections import SearchRun
+from branchwise.workspace.stage_facts import facts_of
 
 FORMAT_VERSION = 1
-# These take solutions as they come, or as they were labelled, whatever a grader would say now.
-NOT_GRADING = {"base", "sft", "rollouts", "pool", "pairs", "verifier", "reverify", "embedder"}
-NOT_GRADING |= {"distil", "reward_model", "validate", "step_source"}
+_HARMLESS = SolverSettings.marked(Harmless)
 LABELLING_LIBRARIES = {
     "branchwise.tasks.grading.symbolic_worker": ("math-verify", "latex2sympy2-extended", "sympy"),
     "branchwise.tasks.gym": ("reasoning-gym",),
-}
-# How fast the models run. After a lack of memory, say, these may change and work still resumes.
-PACE_KEYS = {
-    "free_rows",
-    "keep_draws",
-    "batch",
-    "cache_mb",
-    "memory_share",
-    "concurrency",
-    "timeout",
-    "retries",
-    "urls",
 }
 
 
@@ -53,8 +41,10 @@ class Inputs(NamedTuple):
 
     @property
     def key(self) -> str:
-        """In two parts, of which only the second changes with branchwise itself."""
-        others = fingerprint(self.files, _without_pace(self.settings), apart_from_us(self.unseen))
+        """The name of a stage's progress. Its second part changes with branchwise's own code."""
+        others = fingerprint(
+            self.files, _without_harmless(self.settings), apart_from_us(self.unseen)
+        )
         return f"{others}-{fingerprint(self.unseen['code'])[:8]}"
 
 
@@ -89,18 +79,21 @@ def apart_from_us(unseen: Row) -> Row:
     return unseen | {"code": {k: v for k, v in unseen["code"].items() if not ours.match(k)}}
 
 
-def unseen_inputs(stage: Stage, params: Params, root: Path = Path()) -> Row:
-    solvers = [SearchRun.parse(settings) for settings in _searches(stage, params)]
-    grades = stage.script not in NOT_GRADING or any(one.early_stop != "none" for one in solvers)
+def unseen_inputs(stage: Stage, params: Params, root: Path = Path(), whole: bool = True) -> Row:
+    """`whole` is as for `code_hashes`."""
+    facts = facts_of(stage.script)
+    solvers = [SearchRun.parse(settings) for settings in facts.solvers(params, stage.entry)]
+    grades = facts.grades or any(one.early_stop != "none" for one in solvers)
     roots = [*stage.code, *_settings_classes(stage.params)]
     roots += [name for solver in solvers for name in solver.code]
     roots += UNFOLLOWED if solvers else ()  # its methods put a solver's settings together
     if solvers or "task" in stage.params:
         roots += code_of_task(params.task, params.data.splits, with_grader=grades)
-    code = code_hashes(roots, root, without=() if grades else GRADING_CODE)
+    code = code_hashes(roots, root, without=() if grades else GRADING_CODE, whole=whole)
     libraries = [name for module in code for name in LABELLING_LIBRARIES.get(module, ())]
-    earlier = (stored_inputs(stage, root) or {}).get("models", {})
-    return {
+    stored = stored_inputs(stage, root) or {}
+    earlier, served = stored.get("models", {}), _served_models(solvers, stored.get("served"))
+    return ({"served": served} if served else {}) | {
         "format_version": FORMAT_VERSION,
         # A model that is out of reach, as in a colleague's clone, counts as unchanged.
         "models": {
@@ -112,42 +105,28 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path()) -> Row:
     }
 
 
-def _searches(stage: Stage, params: Params) -> list[Row]:
-    """The settings of each solver that the stage builds."""
-    entry, sample = stage.entry, {"method": "sample"}
-    match stage.script:
-        case "trial" | "rollouts" | "pool":
-            return [params.rollouts.sampling | sample]
-        case "step_labels":
-            return [params.step_labels[entry].sampling | sample]
-        case "baseline":
-            return [params.baselines[entry].sampling | sample]
-        case "pairs":
-            return [params.pairs[entry].search]
-        case "collect":
-            return [params.collecting_search]
-        case "search":
-            plan = evaluations(params)
-            runs = [plan[name].settings for name in plan if name.partition("/")[0] == entry]
-            return [one for run in runs for one in candidates(run).values() or [run]]
-    return []
-
-
 def _outside_models(stage: Stage, params: Params, solvers: Iterable[SolverSettings]) -> list[str]:
-    names: list[str | None] = [name for solver in solvers for name in solver.models]
-    match stage.script:
-        case "base" | "trial":
-            names.append(params.base.model)
-        case "reward_model":
-            names.append(params.reward_models[stage.entry].model)
-        case "embedder":
-            names.append(params.embedders[stage.entry].model)
-        case "pairs" if not params.pairs[stage.entry].judge_url:
-            names.append(params.pairs[stage.entry].judge)
+    names = [facts_of(stage.script).model(params, stage.entry)]
+    names += [name for solver in solvers for name in solver.models]
     if "reward" in stage.params:
         names.append(params.reward.model)
     entries = {*params.verifiers, *params.heads, *params.embedders, *params.reward_models}
     return [name for name in names if name and name not in entries and not layout.is_output(name)]
+
+
+def _served_models(solvers: Iterable[SolverSettings], earlier: list[str] | None) -> list[str]:
+    """What the servers say that they have. One that is down counts as unchanged."""
+    try:
+        found = [_served(s.backend, s.host_options) for s in solvers if getattr(s, "urls", ())]
+    except OSError:
+        return earlier or []
+    return sorted({*found})
+
+
+@functools.cache
+def _served(backend: str, options: Settings) -> str:
+    impatient = options.model_copy(update={"retries": 0, "timeout": 10})
+    return fingerprint(backend_named(backend).identity("", impatient))
 
 
 def _settings_classes(keys: Iterable[str]) -> Iterator[str]:
@@ -166,7 +145,9 @@ def _version(library: str) -> str | None:
         return None
 
 
-def _without_pace(settings: Any) -> Any:
+def _without_harmless(settings: Any) -> Any:
     if not isinstance(settings, Mapping):
         return settings
-    return {key: _without_pace(value) for key, value in settings.items() if key not in PACE_KEYS}
+    return {
+        key: _without_harmless(value) for key, value in settings.items() if key not in _HARMLESS
+    }

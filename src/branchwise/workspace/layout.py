@@ -8,7 +8,8 @@ RECORD = Path("workspace.json")  # of the release that made it, and the files th
 INPUTS = Path("inputs")
 PLUGINS = Path("plugins")
 PROGRESS = Path(".progress")
-HASHES = PROGRESS / "hashes"
+DRAWS = PROGRESS / "draws"
+HASHES = DRAWS / "hashes"
 CARRIED_OVER = "carried-over"  # marks a folder of progress that an upgrade has kept
 
 RAW = Path("data/raw")
@@ -36,12 +37,12 @@ REWARDS = Path("models/rewards")
 BASELINES = Path("models/baselines")
 ROUNDS = Path("rounds")
 CANDIDATES = Path("checkpoints")  # the user's own, for the gate
-OLD_LINEAGE = "lineage.json"  # in the folder of each model and run that 0.1 made
 
 LINEAGE = Path("reports/lineage")
 CURVES = Path("reports/curves")
 DATA_DOCS = Path("reports/data-docs")
 DIAGNOSTICS = Path("reports/diagnostics")
+CHOICES = Path("reports/choices")
 RUNS = Path("reports/runs")
 ROUND_REPORTS = Path("reports/rounds")
 BASELINE_REPORTS = Path("reports/baselines")
@@ -64,6 +65,10 @@ ALWAYS_THERE = (
 def checkpoints(root: Path = Path()) -> list[Path]:
     """The policy's earlier states, the earliest first."""
     return sorted((root / CHECKPOINTS).glob("[0-9]*"), key=lambda folder: int(folder.name))
+
+
+def choice_of(search: str) -> Path:
+    return CHOICES / f"{search}.json"
 
 
 def inputs_of(stage: str) -> Path:

@@ -1,12 +1,14 @@
 """Every run that the pipeline evaluates: `searches`, and those of each round and baseline."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from branchwise.files import Row, read_versioned
+from branchwise.solver.choosing import Showing, choose
 from branchwise.workspace import layout
-from branchwise.workspace.params import Params, candidates
+from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import Home
+from branchwise.workspace.sections import candidates
 
 START = Home()
 _SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
@@ -64,19 +66,37 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
     return plan
 
 
+def choice_of(name: str, root: Path = Path()) -> Row:
+    """What validation has said of an entry of `searches`, if it has run."""
+    if (file := root / layout.choice_of(name)).is_file():
+        return read_versioned(file, 1)
+    # A workspace that awaits its upgrade has only the run's own record of that.
+    summary = _summary(root / layout.RUNS / name)
+    kept = {key: summary[key] for key in ("chosen", "choices", "validation") if key in summary}
+    weights = summary.get("settings", {}).get("calibration")
+    return kept | ({"calibration": weights} if weights else {})
+
+
 def decided(params: Params, root: Path = Path()) -> Params:
-    """With each `choose` settled, by its run or else for its first candidate, and calibrated."""
+    """With each `choose` settled, by its stage or else for its first candidate, and calibrated."""
     searches = dict(params.searches)
     for name, entry in params.searches.items():
-        file = root / layout.RUNS / name / "summary.json"
-        summary = json.loads(file.read_bytes()) if file.is_file() else {}
+        choice = choice_of(name, root)
         if rivals := candidates(entry):
-            searches[name] = rivals.get(summary.get("chosen", "")) or next(iter(rivals.values()))
-        if params.run(name).calibrate and (
-            weights := summary.get("settings", {}).get("calibration")
-        ):
-            searches[name] = searches[name] | {"calibration": weights}
+            searches[name] = rivals.get(choice.get("chosen", "")) or next(iter(rivals.values()))
+        if params.run(name).calibrate and "calibration" in choice:
+            searches[name] = searches[name] | {"calibration": choice["calibration"]}
     return params.model_copy(update={"searches": searches})
+
+
+def round_calibration(params: Params, round: str, root: Path = Path()) -> Any:
+    run = evaluations(params)[f"{round}/search"]
+    fitted = _summary(root / run.folder).get("settings", {}).get("calibration")
+    return fitted or run.settings.get("calibration")
+
+
+def _summary(folder: Path) -> Row:
+    return read_versioned(file, 1) if (file := folder / "summary.json").is_file() else {}
 
 
 def validation_scores(params: Params, root: Path = Path()) -> dict[str | None, float]:
@@ -84,9 +104,7 @@ def validation_scores(params: Params, root: Path = Path()) -> dict[str | None, f
     scores: dict[str | None, float] = {}
     for name, evaluation in evaluations(params).items():
         owner, _, run = name.partition("/")
-        summary = root / evaluation.folder / "summary.json"
-        if run.endswith("validation") and summary.is_file():
-            figures = json.loads(summary.read_bytes())
+        if run.endswith("validation") and (figures := _summary(root / evaluation.folder)):
             score = figures["reward"] if figures["accuracy"] is None else figures["accuracy"]
             scores[owner if run == "validation" else None] = score
     return scores
@@ -95,4 +113,4 @@ def validation_scores(params: Params, root: Path = Path()) -> dict[str | None, f
 def best_round(params: Params, root: Path = Path()) -> str | None:
     """A tie goes to the earlier round."""
     scores = validation_scores(params, root)
-    return max(scores, key=scores.__getitem__, default=None)
+    return choose({name: Showing(score) for name, score in scores.items()}) if scores else None

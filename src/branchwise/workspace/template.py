@@ -11,7 +11,6 @@ from branchwise.workspace.params import read_yaml
 
 GATE = ".github/workflows/gate.yml"
 FORMAT_VERSION = 2
-FIRST_RECORD = Path(__file__).with_name("first_template.json")  # as 0.1 would have written it
 TO_UPGRADE = "run `branchwise upgrade`, which keeps its results"
 
 
@@ -29,15 +28,16 @@ def write_record(root: Path) -> None:
     write_text(root / layout.RECORD, json_line(record))
 
 
-def read_record(root: Path) -> Row:
-    path = root / layout.RECORD
-    return read_versioned(path if path.is_file() else FIRST_RECORD, FORMAT_VERSION)
+def read_record(root: Path) -> Row | None:
+    return (
+        read_versioned(path, FORMAT_VERSION) if (path := root / layout.RECORD).is_file() else None
+    )
 
 
 def why_outdated(root: Path) -> str | None:
     if root.resolve() == TEMPLATE:
         return None
-    made_by, installed = read_record(root)["branchwise"], version("branchwise")
+    made_by, installed = (read_record(root) or {}).get("branchwise", "0.1"), version("branchwise")
     if made_by == installed:
         return None
     return (

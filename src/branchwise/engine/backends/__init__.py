@@ -1,1 +1,1 @@
-"""Where a policy runs: on torch in this process, on vLLM, or on a server."""
+"""The built-in back ends. Each file declares one, and imports nothing heavy until it is loaded."""

@@ -1,158 +1,16 @@
-"""The remote back end. Each draw is a streamed request of its own, so no server needs `n`.
+"""The policy on OpenAI-compatible completions servers, which take tokens."""
 
-Stop strings are not used, as servers disagree on whether the tokens of one are returned.
-"""
+from typing import Any
 
-import functools
-import itertools
-from array import array
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-
-from branchwise.engine.backends.openai_client import NATURAL_ENDS, Chunk, Servers
-from branchwise.engine.backends.threaded import ThreadedPolicy
-from branchwise.engine.policy import Draft, Pick
-from branchwise.engine.settings import EngineSettings, Needs
-from branchwise.engine.trie import Cursor, Meter
-from branchwise.errors import InputError, ServerError
-from branchwise.tasks.format import Codec
-from branchwise.verifiers.features import TOP_TOKENS
-
-PROBE = "One, two, three,"
-REMEMBERED_TOPS = 1 << 20  # positions, of about 300 bytes each
+from branchwise.engine.backend import Site
+from branchwise.engine.backends.chat import Chat
 
 
-class RemotePolicy(ThreadedPolicy):
-    def __init__(self, name: str, codec: Codec, context: int, settings: EngineSettings) -> None:
-        super().__init__(codec, context, settings)
-        self._servers = Servers(name, settings)
-        self._probe = list(codec.steps([PROBE], finished=False)[0])
-        sample = self._first_chunk(self._probe, 1) or self._servers.stream(
-            next, self._probe, max_tokens=1
-        )
-        self._logprobs = sample.logprobs is not None
-        self._top_tokens = 0  # the most that the server has been seen to give
-        self.keeps_tops = False  # whether draws ask for what `tops_along` gives
-        self._tops: OrderedDict[int, Sequence[float]] = OrderedDict()  # by the prefix's mark
-        if sample.tokens and sample.text.strip() not in codec.text((*sample.tokens,)):
-            raise InputError(f"the server's model has another tokenizer than {name}")
+class Remote(Chat):
+    takes_tokens = gives_top_tokens = True
 
-    def lacks(self, needs: Needs) -> str | None:
-        top_tokens = needs.top_tokens
-        if needs.logprobs and not self._logprobs:
-            return "log-probabilities"
-        if top_tokens > self._top_tokens:
-            sample = self._first_chunk(self._probe, top_tokens)
-            if sample is None or len(sample.top) < top_tokens:
-                return f"the ids of the {top_tokens} likeliest tokens"
-            self._top_tokens = top_tokens
-        return None
+    @classmethod
+    def load(cls, site: Site) -> Any:
+        from branchwise.engine.policies.remote import RemotePolicy
 
-    def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
-        def top(cursor: Cursor) -> list[Pick]:
-            options = {"max_tokens": 1, "temperature": 0, "logprobs": count}
-            picks = self._servers.stream(next, cursor.tokens, **options).top
-            # Where the likeliest token ends the text, a server may say nothing of the others.
-            return sorted(picks, key=lambda pick: -pick[1])[:count] or [(self.codec.end, 0.0)]
-
-        for cursor in cursors:
-            cursor.meter.tokens += 1
-        return list(self._threads.map(top, cursors))
-
-    def tops_along(self, tokens: list[int], start: int, meter: Meter) -> list[Sequence[float]]:
-        """The highest log-probabilities at each position from `start` on.
-
-        They came with the draws. For text from elsewhere, each position takes a request.
-        """
-        marks = [*itertools.accumulate(tokens[:-1], _marked, initial=0)]
-        missing = [end for end in range(start, len(tokens)) if marks[end] not in self._tops]
-        asked = self.likeliest([Cursor(tokens[:end], meter) for end in missing], TOP_TOKENS)
-        for end, top in zip(missing, asked, strict=True):
-            self._remember(marks[end], top)
-        found = [self._tops[mark] for mark in marks[start:]]
-        while len(self._tops) > REMEMBERED_TOPS:
-            self._tops.popitem(last=False)
-        return found
-
-    def _remember(self, mark: int, top: list[Pick]) -> None:
-        highest = sorted((logprob for _, logprob in top), reverse=True)
-        self._tops[mark] = array("f", highest[:TOP_TOKENS])
-
-    def _first_chunk(self, prompt: list[int], logprobs: int) -> Chunk | None:
-        """None if the server refuses to give that many log-probabilities."""
-        try:
-            return self._servers.stream(
-                next, prompt, max_tokens=1, temperature=0, logprobs=logprobs
-            )
-        except ServerError as error:
-            if error.status not in (400, 422):
-                raise
-            return None
-
-    def draw(self, blank: Draft) -> Draft:
-        def read(chunks: Iterator[Chunk]) -> Draft:
-            draft = replace(blank, cursor=blank.cursor.fork())  # an attempt starts afresh
-            mark = functools.reduce(_marked, draft.cursor.tokens, 0) if self.keeps_tops else 0
-            for token, logprob, top in self._picks(chunks):
-                if self.keeps_tops and top:
-                    self._remember(mark, top)
-                mark = _marked(mark, token)
-                if draft.order.cancelled or draft.append(self.codec, token, logprob):
-                    return draft
-            if not draft.drawn:
-                raise ServerError(
-                    "the server has no room for another token: raise its context", 400
-                )
-            draft.cut(self.codec)  # at a limit of the server's own
-            return draft
-
-        listed = {"logprobs": TOP_TOKENS if self.keeps_tops else 1} if self._logprobs else {}
-        options = blank.sampling._asdict() | listed
-        # A spare token or two: a character in several tokens is sent only when it is whole.
-        most = min(blank.max_tokens + 4, self.context - len(blank.cursor.tokens))
-        return self._servers.stream(
-            read, blank.cursor.tokens, seed=blank.seed, max_tokens=most, **options
-        )
-
-    def _whole_characters(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """vLLM sends the first tokens of a character with no text. They join the chunk that has."""
-        held = None
-        for chunk in chunks:
-            if held:
-                tokens = [*(held.tokens or ()), *(chunk.tokens or ())]
-                logprobs = [*(held.logprobs or ()), *(chunk.logprobs or ())]
-                chunk = chunk._replace(tokens=tokens, logprobs=logprobs, top=held.top)
-            is_partial = chunk.tokens and not (chunk.text or chunk.finish)
-            if is_partial and self.codec.text((*(chunk.tokens or ()),)).endswith(
-                "\N{REPLACEMENT CHARACTER}"
-            ):
-                held = chunk
-            else:
-                held = None
-                yield chunk
-
-    def _picks(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, float, list[Pick]]]:
-        """The server's tokens if it names them all, or else each step's text encoded again.
-
-        Each comes with its log-probability, and with the likeliest tokens if those are known.
-        """
-        codec, text, logprob = self.codec, "", 0.0
-        for chunk in self._whole_characters(chunks):
-            named = chunk.tokens and chunk.logprobs and not text
-            if named and chunk.text.strip() in codec.text((*(chunk.tokens or ()),)):
-                tops = itertools.chain([chunk.top], itertools.repeat([]))
-                yield from zip(chunk.tokens or (), chunk.logprobs or (), tops, strict=False)
-                continue
-            text, logprob = text + chunk.text, logprob + sum(chunk.logprobs or ())
-            if text and (chunk.tokens or chunk.finish or codec.format.separator in text.lstrip()):
-                (tokens,) = codec.steps([text], finished=False)
-                yield from ((token, logprob / len(tokens), []) for token in tokens)
-                text, logprob = "", 0.0
-        if chunk.finish in NATURAL_ENDS:
-            yield codec.end, 0.0, []
-
-
-def _marked(mark: int, token: int) -> int:
-    """A hash of a sequence, from that of all but its last token."""
-    return hash((mark, token))
+        return RemotePolicy(*site)

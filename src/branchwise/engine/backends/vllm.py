@@ -1,169 +1,26 @@
-"""The vLLM back end, in a child process. Its engine is stepped, so draws join running batches."""
+"""The policy on vLLM, in a child process."""
 
-import itertools
-import os
-import sys
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from types import ModuleType
-from typing import Any
+from typing import Annotated, Any
 
-from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
-from branchwise.engine.settings import EngineSettings, Needs
-from branchwise.engine.trie import Cursor, Meter
-from branchwise.errors import InputError, needs_extra
-from branchwise.models.loading import adapter_chain, adapter_config, model_folder
-from branchwise.tasks.format import Codec
+from pydantic import Field, PositiveInt
 
-LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
-MAX_TOP_TOKENS = 128
+from branchwise.engine.backend import Backend, Site
+from branchwise.settings import Harmless, Settings
 
 
-@contextmanager
-def _without_main_module() -> Iterator[None]:
-    """A spawned child runs its parent's script again, be that a stage or the user's own."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+class VllmOptions(Settings):
+    tensor_parallel: Annotated[PositiveInt, Harmless] = 1
+    """The number of devices for vLLM."""
+    memory_share: Annotated[float, Harmless] = Field(0.5, gt=0, le=1)
+    """The share of each device that vLLM takes. The verifiers need the rest."""
 
 
-class VllmPolicy(Policy):
-    def __init__(self, name: str, codec: Codec, context: int, settings: EngineSettings) -> None:
-        super().__init__(codec, context)
-        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # or it opens a socket to find out
-        # A forked child cannot use CUDA once this process has so much as looked for a device.
-        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # our output is data
-        with needs_extra("vllm", "backend=vllm"):
-            from vllm import LLM, SamplingParams
-            from vllm.lora.request import LoRARequest
-            from vllm.sampling_params import RequestOutputKind
+class Vllm(Backend):
+    Options = VllmOptions
+    takes_tokens = loads_weights = True
 
-        base, *adapters = adapter_chain(name)
-        if len(adapters) > 1:
-            raise InputError(f"{name} is an adapter on an adapter, which vLLM cannot load")
-        self._lora, lora_options = None, {}
-        if adapters:
-            rank = (adapter_config(name) or {})["r"]
-            self._lora = LoRARequest("policy", 1, str(model_folder(name)))
-            fitting = next((size for size in LORA_RANKS if size >= rank), rank)
-            lora_options = {"enable_lora": True, "max_lora_rank": fitting}
-        self._parameters, self._deltas = SamplingParams, RequestOutputKind.DELTA
-        with _without_main_module():
-            self._engine = LLM(
-                str(base),
-                dtype=settings.dtype,
-                skip_tokenizer_init=True,
-                trust_remote_code=settings.trust_remote_code,
-                tensor_parallel_size=settings.tensor_parallel,
-                gpu_memory_utilization=settings.memory_share,
-                max_model_len=context,
-                max_logprobs=MAX_TOP_TOKENS,
-                enable_prefix_caching=settings.cache,
-                generation_config="vllm",  # not the model's own default penalties
-                **lora_options,
-            ).llm_engine
-        self._names = map(str, itertools.count())
-        self._drafts: dict[str, Draft] = {}
-        self._completed: Completed = []
+    @classmethod
+    def load(cls, site: Site) -> Any:
+        from branchwise.engine.policies.vllm import VllmPolicy
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._drafts or self._completed)
-
-    def lacks(self, needs: Needs) -> str | None:
-        too_many = needs.top_tokens > MAX_TOP_TOKENS
-        return f"more than {MAX_TOP_TOKENS} top tokens" if too_many else None
-
-    def close(self) -> None:
-        self._engine.engine_core.shutdown()
-
-    def submit(self, order: Order) -> None:
-        for number in range(len(order.request.draws)):
-            draft = Draft.of(order, [number])
-            name = self._add(
-                draft.cursor.tokens,
-                temperature=draft.sampling.temperature,
-                top_k=draft.sampling.top_k or 0,
-                top_p=draft.sampling.top_p,
-                seed=draft.seed,
-                max_tokens=draft.max_tokens,
-                logprobs=0,
-                output_kind=self._deltas,
-            )
-            self._drafts[name] = draft
-
-    def step(self) -> Completed:
-        if not self._completed:
-            self._advance()
-        completed, self._completed = self._completed, []
-        return completed
-
-    def cancel(self, owners: Collection[Any]) -> None:
-        names = [name for name, draft in self._drafts.items() if draft.order.owner in owners]
-        self._engine.abort_request(names)
-        for name in names:
-            del self._drafts[name]
-        self._completed = [reply for reply in self._completed if reply[0] not in owners]
-
-    def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
-        tops = [out.outputs[0].logprobs[0] for out in self._read(cursors, logprobs=count)]
-        picks = [[(token, entry.logprob) for token, entry in top.items()] for top in tops]
-        return [sorted(own, key=lambda pick: -pick[1])[:count] for own in picks]
-
-    def likelihoods(
-        self, wanted: Sequence[tuple[Sequence[int], Sequence[int], Meter]]
-    ) -> list[list[float]]:
-        cursors = [Cursor([*prefix, *rest], meter) for prefix, rest, meter in wanted]
-        outputs = self._read(cursors, prompt_logprobs=0)
-        return [
-            [
-                output.prompt_logprobs[at][token].logprob
-                for at, token in enumerate(rest, len(prefix))
-            ]
-            for (prefix, rest, _), output in zip(wanted, outputs, strict=True)
-        ]
-
-    def _add(self, tokens: list[int], **parameters: Any) -> str:
-        name = next(self._names)
-        # The codec says where a draw ends, so vLLM neither decodes text nor looks for a stop.
-        sampling = self._parameters(detokenize=False, ignore_eos=True, **parameters)
-        prompt = {"prompt_token_ids": list(tokens)}
-        self._engine.add_request(name, prompt, sampling, lora_request=self._lora)
-        return name
-
-    def _read(self, cursors: Sequence[Cursor], **parameters: Any) -> list[Any]:
-        """One forward pass over each sequence, while the draws in flight go on."""
-        names = [self._add(c.tokens, max_tokens=1, temperature=0, **parameters) for c in cursors]
-        outputs: dict[str, Any] = {}
-        while not outputs.keys() >= {*names}:
-            outputs |= {out.request_id: out for out in self._advance() if out.finished}
-        for name, cursor in zip(names, cursors, strict=True):
-            cursor.meter.tokens += len(cursor.tokens) - (outputs[name].num_cached_tokens or 0)
-        return [outputs[name] for name in names]
-
-    def _advance(self) -> list[Any]:
-        """One step of vLLM's engine. Returns the outputs that belong to no draw."""
-        others, done = [], []
-        for output in self._engine.step():
-            if (draft := self._drafts.get(output.request_id)) is None:
-                others.append(output)
-                continue
-            new = output.outputs[0]
-            if new.token_ids and not draft.drawn:
-                cached = output.num_cached_tokens or 0
-                draft.order.meter.tokens += len(draft.cursor.tokens) - cached - 1
-            for token, top in zip(new.token_ids, new.logprobs or [], strict=True):
-                draft.order.meter.tokens += 1
-                if draft.append(self.codec, token, top[token].logprob):
-                    done.append(output.request_id)
-                    self._completed += self._drafts.pop(output.request_id).deliver()
-                    break
-            else:
-                if output.finished:
-                    raise RuntimeError(f"vLLM ended a draw early: {new.finish_reason}")
-        if done:
-            self._engine.abort_request(done)
-        return others
+        return VllmPolicy(*site)

@@ -60,8 +60,8 @@ class FusedBlock:
         for own, norm in self.head_norms:
             projected[:, own] = norm(projected[:, own])
         cosines, sines = (one.contiguous() for one in position_embeddings)
-        turned = heads + self.key_heads  # all but the values
-        call("rotate", projected, cosines, sines, *projected.shape[:2], turned, size)
+        rotated = heads + self.key_heads  # all but the values
+        call("rotate", projected, cosines, sines, *projected.shape[:2], rotated, size)
         pool = layout.store(projected[:, heads:].view(len(x), 2, -1, size))
         attended = layout.attend(projected[:, :heads].transpose(0, 1), pool, self.scoring)
         x = self.combine(attended.reshape(len(x), -1)).add_(x)

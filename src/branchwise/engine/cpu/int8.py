@@ -1,9 +1,9 @@
 """Linear layers in 8-bit integers.
 
 Each row of weights and each token has a scale of its own. A few activations are hundreds of times
-as large as the rest, and would leave those no precision. So both sides are first turned by the same
-Hadamard matrix, which leaves their product as it was and spreads an outlier over many channels
-(QuaRot, Ashkboos et al. 2024).
+as large as the rest, and would leave those no precision. So both sides are first rotated by the
+same Hadamard matrix, which leaves their product as it was and spreads an outlier over many
+channels (QuaRot, Ashkboos et al. 2024).
 """
 
 import functools
@@ -14,7 +14,7 @@ import torch
 from branchwise.engine.cpu.linear import USUAL_ROWS, Matrix
 from branchwise.engine.cpu.native import call, library
 
-TURNED_TOGETHER = 64  # channels
+ROTATED_TOGETHER = 64  # channels
 OFFSET = 128  # oneDNN is fastest on activations without a sign
 ROWS_AT_ONCE = 4096  # of the weights, so that a vocabulary's need little memory on the way
 PANEL = 16  # outputs, as in kernels.c
@@ -32,21 +32,21 @@ def _rotation(size: int) -> torch.Tensor:
     return torch.tensor(hadamard(size) / math.sqrt(size), dtype=torch.float32, device="cpu")
 
 
-def turned(rows: torch.Tensor) -> torch.Tensor:
-    """Turning twice gives the rows back."""
-    parts = math.gcd(rows.shape[1], TURNED_TOGETHER)
+def rotated(rows: torch.Tensor) -> torch.Tensor:
+    """A Hadamard rotation, which is its own inverse."""
+    parts = math.gcd(rows.shape[1], ROTATED_TOGETHER)
     return (_rotation(parts) @ rows.float().reshape(len(rows), parts, -1)).view(rows.shape)
 
 
 def quantised(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
-    """The turned rows as bytes, to which OFFSET is added, and each one's scale."""
+    """The rotated rows as bytes, to which OFFSET is added, and each one's scale."""
     if largest == 127 and library():
         rows, (count, width) = rows.float().contiguous(), rows.shape
         integers = rows.new_empty(count, width, dtype=torch.uint8)
         scales = rows.new_empty(count)
-        call("quantise", rows, integers, scales, count, width, math.gcd(width, TURNED_TOGETHER))
+        call("quantise", rows, integers, scales, count, width, math.gcd(width, ROTATED_TOGETHER))
         return integers, scales
-    scales = (rows := turned(rows)).abs().amax(dim=1).clamp_(min=1e-30) / largest
+    scales = (rows := rotated(rows)).abs().amax(dim=1).clamp_(min=1e-30) / largest
     return (rows / scales[:, None]).round_().add_(OFFSET).to(torch.uint8), scales
 
 
@@ -113,4 +113,4 @@ class Int8Matrix(Matrix):
         return output.view(*x.shape[:-1], -1)
 
     def dense(self) -> torch.Tensor:
-        return turned(self._product.weights() * self._scales[:, None])
+        return rotated(self._product.weights() * self._scales[:, None])

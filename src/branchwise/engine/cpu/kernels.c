@@ -66,12 +66,12 @@ void swiglu(const float *both, float *out, int64_t rows, int64_t width) {
     }
 }
 
-/* Rotary positions, in place, for the first `turned` of each row's heads. */
+/* Rotary positions, in place, for the first `rotated` of each row's heads. */
 void rotate(float *x, const float *cosines, const float *sines, int64_t rows, int64_t heads,
-            int64_t turned, int64_t size) {
+            int64_t rotated, int64_t size) {
 #pragma omp parallel for if (rows > FEW_ROWS)
     for (int64_t row = 0; row < rows; row++)
-        for (int64_t head = 0; head < turned; head++) {
+        for (int64_t head = 0; head < rotated; head++) {
             float *first = x + (row * heads + head) * size, *second = first + size / 2;
 #pragma omp simd
             for (int64_t i = 0; i < size / 2; i++) {
@@ -87,10 +87,10 @@ void quantise(const float *x, uint8_t *out, float *scales, int64_t rows, int64_t
               int64_t parts) {
 #pragma omp parallel for if (rows > FEW_ROWS)
     for (int64_t row = 0; row < rows; row++) {
-        float turned[width], largest = 1e-30f;
-        memcpy(turned, x + row * width, sizeof turned);
+        float rotated[width], largest = 1e-30f;
+        memcpy(rotated, x + row * width, sizeof rotated);
         for (int64_t half = width / 2; half * parts >= width; half /= 2) {
-            for (float *first = turned; first < turned + width; first += 2 * half)
+            for (float *first = rotated; first < rotated + width; first += 2 * half)
 #pragma omp simd
                 for (int64_t i = 0; i < half; i++) {
                     float a = first[i], b = first[half + i];
@@ -99,10 +99,10 @@ void quantise(const float *x, uint8_t *out, float *scales, int64_t rows, int64_t
         }
 #pragma omp simd reduction(max : largest)
         for (int64_t i = 0; i < width; i++)
-            largest = fabsf(turned[i]) > largest ? fabsf(turned[i]) : largest;
+            largest = fabsf(rotated[i]) > largest ? fabsf(rotated[i]) : largest;
         float stretch = 127 / largest;
         uint8_t *restrict own = out + row * width;
-        for (int64_t i = 0; i < width; i++) own[i] = (int32_t)(turned[i] * stretch + 128.5f);
+        for (int64_t i = 0; i < width; i++) own[i] = (int32_t)(rotated[i] * stretch + 128.5f);
         scales[row] = largest / 127 / sqrtf(parts);
     }
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import os
 import shlex
 import subprocess
@@ -38,11 +39,12 @@ def library() -> ctypes.CDLL | None:
     # Machines with different processors may share a home folder.
     built = user_cache_path("branchwise") / f"kernels-{fingerprint(SOURCE, command, abilities)}.so"
     try:
-        if not built.exists():
+        if not _is_whole(built):
             built.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=built.parent) as folder:
                 command += [str(SOURCE), "-o", str(fresh := Path(folder, built.name)), "-lm"]
                 subprocess.run(command, check=True, capture_output=True)
+                fresh.write_bytes((code := fresh.read_bytes()) + hashlib.sha256(code).digest())
                 fresh.replace(built)
         loaded = ctypes.CDLL(str(built))
     except (OSError, subprocess.CalledProcessError) as error:
@@ -53,6 +55,12 @@ def library() -> ctypes.CDLL | None:
         if hasattr(loaded, name):
             getattr(loaded, name).argtypes = [ARGUMENTS[letter] for letter in signature]
     return loaded
+
+
+def _is_whole(built: Path) -> bool:
+    """Whether it ends with its own hash. Loading a damaged library would end the process."""
+    stored = built.read_bytes() if built.is_file() else b""
+    return hashlib.sha256(stored[:-32]).digest() == stored[-32:]
 
 
 def call(name: str, *arguments: torch.Tensor | float | None) -> Any:

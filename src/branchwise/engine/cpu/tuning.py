@@ -11,6 +11,7 @@ from branchwise.engine.cpu.linear import (
     PackedMatrix,
     PlainMatrix,
     SharedMatrix,
+    has_onednn,
     is_linear,
     replace_layers,
 )
@@ -23,7 +24,7 @@ LEAST_INT8_WIDTH = 768  # of a model; narrower ones lose more and gain less
 
 
 def has_fast_int8() -> bool:
-    return has_vnni() and library() is not None
+    return has_vnni() and has_onednn() and library() is not None
 
 
 def suits_int8(config: Any) -> bool:
@@ -40,7 +41,7 @@ def tune(model: Any, int8: bool, fuse: bool) -> None:
 
     def kind_for(weight: torch.Tensor) -> type[Matrix]:
         dtypes = [torch.float32, *[torch.bfloat16] * has_bfloat16(weight.device)]
-        if weight.numel() < LEAST_WEIGHTS or not torch.backends.mkldnn.is_available():
+        if weight.numel() < LEAST_WEIGHTS or not has_onednn():
             return PlainMatrix
         if int8:
             return Int8Matrix

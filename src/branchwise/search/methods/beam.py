@@ -6,7 +6,7 @@ from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
-@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
+@method(keeps_beam=True, needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
 def beam(tree: Tree) -> Search[list[Node]]:
     size, wanted = tree.settings.beam, tree.settings.n or tree.settings.beam
     paths: list[Node] = [tree.root]

@@ -6,27 +6,36 @@ Any verifier judges a trace after each step. With `confidence`, the score is the
 import math
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from branchwise.search.declaration import SELECTING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 TRACES = 64
 
 
-@method(needs_verifier=True, reads=[*SELECTING, "warm_up", "keep_share"])
+class Options(Settings):
+    warm_up: PositiveInt = 16
+    """The number of traces that set the bar. Later ones are drawn in waves of this size too."""
+    keep_share: float = Field(0.9, gt=0, le=1)
+    """The share of the warm-up's traces that the bar lets pass. The paper uses 0.9 and 0.1."""
+
+
+@method(options=Options, restarts=True, needs_verifier=True, reads=[*SELECTING])
 def deepconf(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     left = settings.n or (math.inf if settings.budget else TRACES)
     bar = None
     voters: list[Node] = []
     while left and tree.tokens_left > 0 and not tree.settled():
-        count = tree.affordable(min(settings.warm_up, left))
+        count = tree.affordable(min(tree.options.warm_up, left))
         left -= count
         lowest = yield from _traces(tree, count, -math.inf if bar is None else bar)
         if bar is None and lowest:
-            bar = float(np.quantile([*lowest.values()], 1 - settings.keep_share))
+            bar = float(np.quantile([*lowest.values()], 1 - tree.options.keep_share))
         voters += [trace for trace in lowest if bar is not None and lowest[trace] >= bar]
     return voters
 

@@ -2,18 +2,28 @@
 
 import math
 
+from pydantic import Field
+
 from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 ROUNDS = 1000
 
 
-@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "prune_ratio", "prune_value"])
+class Options(Settings):
+    prune_ratio: float = Field(0.7, ge=0, lt=1)
+    """The share of each node's children that is dropped."""
+    prune_value: float | None = None
+    """The least value that a child needs to be kept."""
+
+
+@method(options=Options, needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds"])
 def dfs(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
-    floor = -math.inf if settings.prune_value is None else settings.prune_value
+    floor = -math.inf if tree.options.prune_value is None else tree.options.prune_value
     stack, rounds = [tree.root], 0
     solutions: list[Node] = []
     while stack and len(solutions) < (settings.n or 1):
@@ -23,7 +33,7 @@ def dfs(tree: Tree) -> Search[list[Node]]:
         elif rounds < (settings.rounds or ROUNDS):
             rounds += 1
             children = yield from tree.expand([node])
-            dropped = int(settings.prune_ratio * len(children))
+            dropped = int(tree.options.prune_ratio * len(children))
             kept = [c for c in tree.select(children, len(children) - dropped) if c.value >= floor]
             tree.prune({*children} - {*kept})
             stack += reversed(kept)

@@ -6,7 +6,7 @@ from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
-@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
+@method(keeps_beam=True, needs_verifier=True, reads=[*SELECTING, *WIDTHS, "beam"])
 def dvts(tree: Tree) -> Search[list[Node]]:
     subtrees = tree.affordable(tree.settings.n or tree.settings.beam)
     tips = [tree.root, *(tree.new_root() for _ in range(subtrees - 1))]

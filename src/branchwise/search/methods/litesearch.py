@@ -2,18 +2,26 @@
 
 import math
 
+from pydantic import Field
+
 from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.selection import Frontier
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 ROUNDS = 50
 TERMINALS = 5
 GOOD_ENOUGH = 0.8
 
 
-@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "expected_accuracy"])
+class Options(Settings):
+    expected_accuracy: float = Field(0.95, gt=0, lt=1)
+    """The wanted chance that one of a node's children succeeds."""
+
+
+@method(options=Options, needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds"])
 def litesearch(tree: Tree) -> Search[list[Node]]:
     (greedy,) = yield from tree.roll_out([tree.root], greedy=True)
     greedy_value = tree.probability(greedy.value) if greedy.finished else 0.0
@@ -44,5 +52,5 @@ def children_needed(tree: Tree, node: Node, greedy_value: float) -> int:
     depth = node.depth + 1
     value = (tree.probability(node.value) + greedy_value / depth) / (1 + 1 / depth)
     value = min(max(value, 1e-9), 1 - 1e-9)
-    tries = math.floor(math.log(1 - tree.settings.expected_accuracy) / math.log(1 - value)) + 1
+    tries = math.floor(math.log(1 - tree.options.expected_accuracy) / math.log(1 - value)) + 1
     return min(max(round(tries / depth), 2), tree.width(node))

@@ -2,9 +2,15 @@
 
 from contextlib import suppress
 
+from pydantic import Field, PositiveInt
+
 from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
-from branchwise.search.puct import simulate, weighted_choice
+from branchwise.search.puct import (
+    SimulationOptions,
+    simulate,
+    weighted_choice,
+)
 from branchwise.search.requests import Search
 from branchwise.search.tree import Retracing, Tree
 
@@ -13,19 +19,26 @@ NOISE = 0.25
 MOVE_TEMPERATURE = 1.0
 
 
-OWN = (
-    "c_base",
-    "c_init",
-    "reward_span",
-    "leaves",
-    "simulations",
-    "move_temperature",
-    "noise",
-    "noise_alpha",
+class Options(SimulationOptions):
+    simulations: PositiveInt = 5
+    """The number of simulations per move."""
+    move_temperature: float | None = Field(None, ge=0)
+    """The temperature at which a move is drawn from the visit counts. Unset, it is 0, or 1 if `n`
+    is above 1."""
+    noise: float | None = Field(None, ge=0, le=1)
+    """The share of Dirichlet noise in the root's priors. Unset, it is 0, or 0.25 if `n` is above
+    1."""
+    noise_alpha: float = Field(0.3, gt=0)
+    """The concentration of that noise."""
+
+
+@method(
+    options=Options,
+    clears_trees=True,
+    needs_verifier=True,
+    needs_priors=True,
+    reads=[*SELECTING, *WIDTHS],
 )
-
-
-@method(needs_verifier=True, needs_priors=True, reads=[*SELECTING, *WIDTHS, *OWN])
 def mcts_alpha(tree: Tree) -> Search[list[Node]]:
     games = tree.settings.n or 1
     solutions: list[Node] = []
@@ -42,16 +55,15 @@ def mcts_alpha(tree: Tree) -> Search[list[Node]]:
 
 def _play(tree: Tree, several: bool, last: bool) -> Search[Node]:
     """One game, from the question to a leaf."""
-    settings = tree.settings
-    noise = NOISE * several if settings.noise is None else settings.noise
-    temperature = settings.move_temperature
+    noise = NOISE * several if tree.options.noise is None else tree.options.noise
+    temperature = tree.options.move_temperature
     if temperature is None:
         temperature = MOVE_TEMPERATURE * several
 
     node = tree.root
     while node.expandable and (node.children or (yield from tree.expand([node]))):
         priors = _noisy_priors(tree, node, noise)
-        left = settings.simulations
+        left = tree.options.simulations
         while left:
             left -= len((yield from simulate(tree, node, left, priors)))
         move = _choose_move(tree, node.children, temperature)
@@ -64,7 +76,7 @@ def _play(tree: Tree, several: bool, last: bool) -> Search[Node]:
 def _noisy_priors(tree: Tree, node: Node, share: float) -> list[float] | None:
     if not share:
         return None
-    noise = tree.rng.dirichlet([tree.settings.noise_alpha] * len(node.children))
+    noise = tree.rng.dirichlet([tree.options.noise_alpha] * len(node.children))
     return [
         (1 - share) * c.prior + share * eta for c, eta in zip(node.children, noise, strict=True)
     ]

@@ -2,15 +2,16 @@
 
 from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
-from branchwise.search.puct import ROUNDS, simulate
+from branchwise.search.puct import ROUNDS, SimulationOptions, simulate
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 
 
 @method(
+    options=SimulationOptions,
     needs_verifier=True,
     needs_priors=True,
-    reads=[*SELECTING, *WIDTHS, "rounds", "c_base", "c_init", "reward_span", "leaves"],
+    reads=[*SELECTING, *WIDTHS, "rounds"],
 )
 def mcts_rollout(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []

@@ -8,12 +8,18 @@ from branchwise.search.declaration import SELECTING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 PARTICLES = 16
 NEAREST_TO_CERTAIN = 1e-7
 
 
-@method(needs_verifier=True, reads=[*SELECTING, "entropic"])
+class Options(Settings):
+    entropic: bool = False
+    """Whether to soften the weights early on, if a few particles would take over."""
+
+
+@method(options=Options, needs_verifier=True, reads=[*SELECTING])
 def particle(tree: Tree) -> Search[list[Node]]:
     size = tree.affordable(tree.settings.n or PARTICLES)
     particles = Counter({tree.root: size})
@@ -32,7 +38,7 @@ def _resampled(tree: Tree, particles: Counter[Node], size: int) -> Counter[Node]
     chances = np.array([tree.probability(score) for score in tree.select.estimates(nodes)])
     chances = chances.clip(NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN)
     odds = chances / (1 - chances)  # the softmax of the logits, before it is normalised
-    if tree.settings.entropic:
+    if tree.options.entropic:
         odds **= 1 / annealing(odds, counts, _progress(tree, nodes))
         # Systematic resampling: evenly spaced points, which lose no particle by mere bad luck.
         edges = np.cumsum(counts * odds) / (counts @ odds) * size

@@ -1,14 +1,21 @@
 """REBASE (Wu et al. 2024): each level's samples are divided among its nodes by their scores."""
 
 import numpy as np
+from pydantic import Field
 
 from branchwise.search.declaration import SELECTING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 
-@method(needs_verifier=True, reads=[*SELECTING, "width", "beam", "rebase_temperature"])
+class Options(Settings):
+    rebase_temperature: float = Field(0.2, gt=0)
+    """The temperature of the softmax that divides a level's samples."""
+
+
+@method(options=Options, needs_verifier=True, reads=[*SELECTING, "width", "beam"])
 def rebase(tree: Tree) -> Search[list[Node]]:
     samples = tree.affordable(tree.settings.n or tree.settings.beam * tree.settings.width)
     widths = {tree.root: samples}
@@ -27,7 +34,7 @@ def rebase(tree: Tree) -> Search[list[Node]]:
 def _divide(tree: Tree, nodes: list[Node], samples: int) -> dict[Node, int]:
     """Shares by softmax, rounded by largest remainder so that they add up."""
     scores = np.array([tree.probability(score) for score in tree.select.estimates(nodes)])
-    weights = np.exp((scores - scores.max()) / tree.settings.rebase_temperature)
+    weights = np.exp((scores - scores.max()) / tree.options.rebase_temperature)
     shares = samples * weights / weights.sum()
     counts = shares.astype(int)
     counts[np.argsort(counts - shares, kind="stable")[: samples - counts.sum()]] += 1

@@ -2,16 +2,25 @@
 
 import math
 
+from pydantic import PositiveInt
+
 from branchwise.search.declaration import SAMPLING, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.stopping import wave_size
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 SAMPLES = 16
 
 
-@method(reads=[*SAMPLING, "wave", "file_budget"])
+class Options(Settings):
+    file_budget: PositiveInt | None = None
+    """For `sample`, the most tokens sampled for all problems together. They go to those whose
+    vote is most in doubt."""
+
+
+@method(options=Options, independent=True, reads=[*SAMPLING, "wave"])
 def sample(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     # A budget without n asks for as many as it pays for.

@@ -3,16 +3,26 @@
 An easy problem ends after one narrow descent. Only where the descents fail does the tree widen.
 """
 
+from pydantic import Field
+
 from branchwise.search.declaration import SELECTING, WIDTHS, method
 from branchwise.search.node import Node
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
+from branchwise.settings import Settings
 
 ROUNDS = 200
 LEAST_PROMISE = 1e-12  # as a promise of 0 could not fade
 
 
-@method(needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds", "fading", "good_enough"])
+class Options(Settings):
+    fading: float = Field(0.7, gt=0, lt=1)
+    """What is left of a node's promise each time that it has been expanded."""
+    good_enough: float = Field(0.8, ge=0, le=1)
+    """The search ends when `n` solutions, by default one, have this score."""
+
+
+@method(options=Options, restarts=True, needs_verifier=True, reads=[*SELECTING, *WIDTHS, "rounds"])
 def widening(tree: Tree) -> Search[list[Node]]:
     settings = tree.settings
     yield from tree.score([tree.root])
@@ -21,7 +31,7 @@ def widening(tree: Tree) -> Search[list[Node]]:
     solutions: list[Node] = []
     for _ in range(settings.rounds or ROUNDS):
         node = max(promise, key=promise.__getitem__)
-        promise[node] *= settings.fading
+        promise[node] *= tree.options.fading
         drawn = yield from tree.expand([node])
         tree.prune(child for child in drawn if child.state in seen)
         children = [child for child in drawn if child.state not in seen]
@@ -33,8 +43,8 @@ def widening(tree: Tree) -> Search[list[Node]]:
             else:
                 promise[child] = max(chance, LEAST_PROMISE)
         if not promise[tree.root]:  # some verifiers have no opinion of an empty solution
-            promise[tree.root] = settings.fading * max(promise.values())
-        good = [one for one in solutions if tree.probability(one.value) >= settings.good_enough]
+            promise[tree.root] = tree.options.fading * max(promise.values())
+        good = [one for one in solutions if tree.probability(one.value) >= tree.options.good_enough]
         if len(good) >= (settings.n or 1):
             break
     return solutions

@@ -14,7 +14,7 @@ from branchwise.reports.options import Option, options_of
 from branchwise.reports.runs import load_curves, load_solved
 from branchwise.reports.statistics import with_interval
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import outdated_outputs
+from branchwise.workspace.dvc_internals import outdated_outputs
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import best_round, evaluations
 from branchwise.workspace.template import why_outdated

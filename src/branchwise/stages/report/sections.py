@@ -296,12 +296,9 @@ class Report(Findings):
         return {"start": total([]) | self._start()} | work if work else {}
 
     def _lineage(self) -> dict[str, Row]:
-        """By artifact. Until their workspace is upgraded, those of 0.1 hold their own records."""
+        """By artifact."""
         files = sorted((self.root / layout.LINEAGE).glob("*.json"))
         records = {one: r for r in (read_versioned(f, 1) for f in files) for one in r["artifacts"]}
-        homes = () if files else (layout.BASE.parent, layout.ROUNDS, layout.RUNS)
-        for file in (f for home in homes for f in (self.root / home).rglob(layout.OLD_LINEAGE)):
-            records[file.parent.relative_to(self.root).as_posix()] = read_versioned(file, 1)
         return {name: records[name] for name in sorted(records) if (self.root / name).is_dir()}
 
 

@@ -22,10 +22,12 @@ from branchwise.workspace.params import Params
 def track(params: Params) -> None:
     if params.tracking.mode == "disabled" or not importlib.util.find_spec("wandb"):
         return
+    # A queued experiment runs in a folder that DVC then deletes.
+    home = {"WANDB_DIR": os.environ.get("DVC_ROOT", ".")}
     try:
         subprocess.run(
             [sys.executable, "-c", f"import {__name__} as tracking; tracking.send()"],
-            env=os.environ | {"WANDB_SILENT": "true"},
+            env=home | os.environ | {"WANDB_SILENT": "true"},
             stdin=subprocess.DEVNULL,  # so it cannot ask for a key
             capture_output=True,
             timeout=params.tracking.timeout,

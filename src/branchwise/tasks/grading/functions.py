@@ -15,8 +15,8 @@ from branchwise.tasks.grading.extraction import reply_of
 from branchwise.tasks.grading.fences import code_blocks
 from branchwise.tasks.grading.grader import Grader, Reward
 from branchwise.tasks.grading.numbers import same_number
-from branchwise.tasks.grading.ungraded import CRASHES, Ungraded
 from branchwise.tasks.problem import Problem
+from branchwise.tasks.ungraded import CRASHES, Ungraded
 
 TRL_GOLDS = ("answer", "solution", "ground_truth")
 _TAGGED = re.compile(r"(?s).*<answer>(.*?)</answer>")

@@ -1,13 +1,13 @@
 """The grader interface, which as it stands grades exact text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from branchwise.errors import InputError
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS, reply_of, stated_answers
-from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.records import MAX_ROW_CHARS
+from branchwise.tasks.ungraded import CRASHES, Ungraded
 
 Reward = float | Ungraded | None
 
@@ -48,6 +48,10 @@ class Grader:
 
     def equivalent(self, gold: str, answer: str) -> bool:
         return _bare(gold).casefold() == _bare(answer).casefold()
+
+    def vote_key(self, answer: str) -> Hashable | None:
+        """A shortcut: two answers that both have a key are equivalent if their keys are equal."""
+        return _bare(answer).casefold()
 
     def ballots(self, problem: Problem, answers: Sequence[str | None]) -> list[str | None]:
         """What each answer votes for. It may use the question, and nothing that judges it."""
@@ -98,3 +102,19 @@ class NoGrader(Grader):
 
 def _bare(text: str) -> str:
     return " ".join(text.split()).lstrip(" *_`\"'“”").rstrip(" *_`\"'“”.!")
+
+
+class Equivalence:
+    """Which answers vote together. Those that the grader cannot compare stay apart."""
+
+    def __init__(self, grader: Grader) -> None:
+        self._grader = grader
+        # A key is good only for the `equivalent` beside which it was written.
+        owner = next(kind for kind in type(grader).__mro__ if "equivalent" in vars(kind))
+        self.key = grader.vote_key if "vote_key" in vars(owner) else None
+
+    def __call__(self, one: str, other: str) -> bool:
+        try:
+            return self._grader.equivalent(one, other)
+        except CRASHES:
+            return one == other

@@ -1,7 +1,7 @@
 """Answers in LaTeX. Plain cases are settled here, and the rest by math-verify."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from branchwise.tasks.grading import numbers
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS
@@ -58,6 +58,9 @@ class LatexGrader(Grader):
         if same is None:
             return symbolically_equal(*(_as_latex(as_intervals(one)) for one in (gold, answer)))
         return same
+
+    def vote_key(self, answer: str) -> Hashable | None:
+        return numbers.plain_number(answer)
 
     def rewards(
         self,

@@ -1,7 +1,9 @@
 """Numeric answers, however they are spelled, compared as exact fractions."""
 
+import functools
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
 
 from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS, reply_of
@@ -68,9 +70,11 @@ _TYPESET_UNIT = re.compile(
 )
 _OPENING_SUM = re.compile(rf"[\d.]+ ?[-+*×/] ?[\d.]*(?:{_SYMBOL})\S*|\d+[xyz]\b(?! [a-z])")
 _BRACKETED_UNIT = re.compile(r"(?<=\d) ?[(\[]([^\W\d][^\d()\[\]]*)\^?\d?[)\]]$")
+_PLAIN = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,5})?")
 _LEAD_IN = re.compile(r"(?:(?:about|approximately|exactly|therefore|thus|[a-z] ?=|[≈:,])\s*)*")
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def respell(text: str) -> str:
     """Text with currency, LaTeX and Markdown taken off its numbers."""
     for pattern, replacement in _RESPELLINGS:
@@ -78,6 +82,7 @@ def respell(text: str) -> str:
     return text.strip()
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def value(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
     number = _NUMBER.fullmatch(respell(text[: MAX_ANSWER_CHARS + 1]).lstrip("+").rstrip("."))
@@ -106,6 +111,11 @@ def same_number(one: str, other: str) -> bool | None:
         if places and round(exact, len(places[1])) == rounded:
             return True
     return first == second
+
+
+def plain_number(answer: str) -> Decimal | None:
+    """The value of mere digits that are too few to be another number rounded."""
+    return Decimal(answer) if _PLAIN.fullmatch(answer) else None
 
 
 class NumberGrader(Grader):
@@ -158,6 +168,9 @@ class NumberGrader(Grader):
         if same is None:  # as text, "6!" would be 6
             return value(gold) is None and super().equivalent(gold, answer)
         return same
+
+    def vote_key(self, answer: str) -> Decimal | None:
+        return plain_number(answer)
 
     def rewards(
         self,

@@ -18,7 +18,6 @@ from branchwise.tasks.grading.fences import code_blocks
 from branchwise.tasks.grading.grader import Grader, Reward
 from branchwise.tasks.grading.listings import as_module, bodies, program_in
 from branchwise.tasks.grading.suites import first_assertion, imports_of, runnable
-from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.records import column_key
 from branchwise.tasks.sandbox.running import (
@@ -28,6 +27,7 @@ from branchwise.tasks.sandbox.running import (
     run_programs,
     run_scripts,
 )
+from branchwise.tasks.ungraded import Ungraded
 
 CODE_TESTS = ("test", "tests", "test_list", "hidden_tests")
 TESTS = (*CODE_TESTS, "test_cases", *cases.HIDDEN_CASES, cases.PUBLIC_CASES[0])
@@ -79,6 +79,9 @@ class CodeGrader(Grader):
 
     def equivalent(self, gold: str, answer: str) -> bool:
         return gold == answer
+
+    def vote_key(self, answer: str) -> str:
+        return answer
 
     def lack(self, problem: Problem) -> str | None:
         return None if "all_tests" in problem.data else "the problem has no tests"

@@ -13,7 +13,7 @@ import sys
 import threading
 from pathlib import Path
 
-from branchwise.tasks.grading.ungraded import Ungraded
+from branchwise.tasks.ungraded import Ungraded
 
 # The worker limits its own processor time, so that no verdict depends on the machine's load.
 SECONDS_TO_WAIT = 120.0

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -24,8 +24,8 @@ from branchwise.errors import InputError
 from branchwise.progress import notice_once
 from branchwise.runtime.workers import usable_cores
 from branchwise.settings import Settings
-from branchwise.tasks.grading.ungraded import Ungraded
 from branchwise.tasks.sandbox.syscalls import seccomp_filter
+from branchwise.tasks.ungraded import Ungraded
 
 # A variable and not a setting, since settings travel with workspaces and downloaded verifiers.
 OPT_OUT = "BRANCHWISE_SANDBOX"
@@ -113,8 +113,9 @@ def _each(
         except OSError as error:
             return Ungraded(f"the sandbox could not start ({error})")
 
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        return [*threads.map(attempt, jobs)]
+    # Its threads are daemons, so Ctrl-C waits for no program, and the sandbox dies with them.
+    with ThreadPool(usable_cores()) as threads:
+        return threads.map(attempt, jobs, chunksize=1)
 
 
 def check_sandbox(limits: ProgramLimits | None = None) -> str | None:

@@ -1,0 +1,67 @@
+"""What a back end declares, and the public interface of one that takes and gives only text."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import BaseModel
+
+from branchwise.engine.model_settings import ModelSettings
+from branchwise.tasks.format import Codec
+
+
+class Request(NamedTuple):
+    """What a back end is asked to write: the assistant's next turn, or the rest of it."""
+
+    messages: list[dict[str, str]]  # each with a `role` and its `content`
+    begun: str  # the start of the turn, which only a back end that `continues` is given
+    max_tokens: int
+    temperature: float
+    top_k: int | None
+    top_p: float
+    seed: int
+    is_enough: Callable[[str], bool]  # of the new text so far; any more would be thrown away
+
+
+class Reply(NamedTuple):
+    text: str
+    finished: bool = True  # False if it was cut short
+    tokens: int | None = None  # unknown, it is taken to be a quarter of the characters
+
+
+class Site(NamedTuple):
+    """What a back end is loaded with."""
+
+    name: str  # of the policy
+    codec: Codec
+    context: int
+    settings: ModelSettings
+    options: Any  # an instance of its own Options
+
+
+class Backend:
+    """Subclass it, and name it as `backend=module:Class`. Several threads call `reply`."""
+
+    Options: ClassVar[type[BaseModel] | None] = None  # its fields become settings
+    continues = False  # whether it can go on from a begun turn, which step search needs
+
+    # What the built-in back ends differ in.
+    takes_tokens: ClassVar[bool] = False  # so it needs the policy's tokenizer
+    loads_weights: ClassVar[bool] = False  # so it can run any policy, and not only a server's own
+    has_states: ClassVar[bool] = False  # its hidden states are in this process
+    gives_top_tokens: ClassVar[bool] = False  # along a path, for the verifier `confidence`
+
+    def __init__(self, policy: str, options: Any = None) -> None:
+        self.policy, self.options = policy, options
+
+    def reply(self, request: Request) -> str | Reply:
+        raise NotImplementedError
+
+    @classmethod
+    def load(cls, site: Site) -> Any:
+        """An instance, which takes and gives text; or else a Policy of the engine."""
+        return cls(site.name, site.options) if cls.Options else cls(site.name)
+
+    @classmethod
+    def identity(cls, name: str, options: Any) -> Any:
+        """What tells its model from another, beyond the policy's name and the settings."""
+        return None

@@ -1,0 +1,77 @@
+"""A policy that takes and gives only text: a chat endpoint, or a back end of the user's own."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from branchwise.engine.backend import Backend, Reply, Request
+from branchwise.engine.model_settings import ModelSettings, Needs
+from branchwise.engine.policies.pieces import USUAL_PIECE, PieceTokenizer
+from branchwise.engine.policies.threaded import ThreadedPolicy
+from branchwise.engine.policy import Draft, Pick
+from branchwise.engine.trie import Cursor
+from branchwise.errors import InputError
+from branchwise.tasks.format import Codec, Turn, messages_of
+
+CONTINUING = "the continuing of a begun turn"
+
+
+class TextPolicy(ThreadedPolicy):
+    def __init__(
+        self, writer: Backend, codec: Codec, context: int, settings: ModelSettings
+    ) -> None:
+        super().__init__(codec, context, settings)
+        self._writer = writer
+
+    def lacks(self, needs: Needs) -> str | None:
+        if needs.logprobs or needs.top_tokens:
+            return "log-probabilities"
+        return CONTINUING if needs.continuing and not self._writer.continues else None
+
+    def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
+        raise InputError(f"backend={self.backend} cannot give the likeliest tokens")
+
+    def draw(self, blank: Draft) -> Draft:
+        draft, codec, request = blank, self.codec, blank.order.request
+        root = request.draws[draft.draws[0]].parent.path()[0].step
+        path = draft.cursor.tokens[draft.start :]
+        if path and not self._writer.continues:
+            raise InputError(f"this search needs {CONTINUING}, which this back end does not give")
+        open_step = codec.text((*draft.cursor.tokens[draft.step_start :],))
+
+        def is_enough(text: str) -> bool:
+            ended = request.until == "step" and codec.format.step_end(open_step + text)
+            return draft.order.cancelled or bool(ended)
+
+        messages = messages_of([Turn(*turn) for turn in root.turns])
+        begun = codec.whole_text(path) if path else ""
+        reply = self._writer.reply(
+            Request(messages, begun, draft.max_tokens, *draft.sampling, draft.seed, is_enough)
+        )
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        if not (isinstance(reply, Reply) and isinstance(reply.text, str)):
+            raise InputError(f"backend={self.backend} gave {reply!r:.60}, and not a text or Reply")
+        for token in self._tokens(reply, open_step):
+            if draft.append(codec, token, 0.0):
+                return draft
+        draft.cut(codec)
+        return draft
+
+    def _tokens(self, reply: Reply, open_step: str) -> Iterator[int]:
+        """No token spans the end of a step."""
+        codec, text = self.codec, open_step + reply.text
+        bounds = codec.format.step_bounds(text)
+        bounds[0] = len(open_step)
+        steps = [text[start:end] for start, end in itertools.pairwise(bounds)]
+        if isinstance(codec.tokenizer, PieceTokenizer):
+            # The end is a token too, and the others are dealt out by the steps' lengths.
+            count = max((reply.tokens or len(reply.text) // USUAL_PIECE) - reply.finished, 1)
+            ends = [count * (end - bounds[0]) // max(len(reply.text), 1) for end in bounds[:-1]]
+            for step, (first, last) in zip(steps, itertools.pairwise([*ends, count]), strict=True):
+                yield from codec.tokenizer.encode(step, max(last - first, 1))
+        else:
+            yield from itertools.chain(*codec.steps(steps, finished=False, foreign=True))
+        if reply.finished:
+            yield codec.end
+        elif not reply.text and not isinstance(codec.tokenizer, PieceTokenizer):
+            # No step may be empty.
+            yield from codec.steps(["\N{REPLACEMENT CHARACTER}"], finished=False)[0]

@@ -1,0 +1,1 @@
+"""What brings the data of earlier releases up to date. No other package knows their formats."""

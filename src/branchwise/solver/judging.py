@@ -1,0 +1,141 @@
+"""From a finished search to its result: grading the solutions, and the vote among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Generic
+
+from branchwise.search.aggregation import aggregate
+from branchwise.search.confidence import confidence
+from branchwise.search.export import tree_record
+from branchwise.search.node import Node
+from branchwise.search.requests import T
+from branchwise.search.tree import Tree
+from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
+from branchwise.solver.trees import SavedTree
+from branchwise.tasks.format import Codec
+from branchwise.tasks.problem import Problem
+from branchwise.tasks.task import Task, Verdict
+
+
+@dataclass
+class Done(Generic[T]):
+    """Work on one problem that has ended."""
+
+    index: int  # among the problems given
+    problem: Problem
+    tree: Tree
+    output: T
+    forwarded: tuple[int, int]  # by the policy, and by the verifiers
+
+
+@dataclass(frozen=True)
+class Judge:
+    task: Task
+    codec: Codec
+
+    def text(self, node: Node) -> str:
+        """A path's text. Decoded whole, since a character may span two nodes."""
+        tokens = [token for step in node.path()[1:] for token in step.step.tokens]
+        return self.codec.whole_text(tokens).strip() if tokens else ""
+
+    def grade(self, problem: Problem, leaves: Sequence[Node]) -> list[Verdict]:
+        return self.grade_together([(problem, leaves)])[0]
+
+    def grade_together(self, work: Sequence[tuple[Problem, Sequence[Node]]]) -> list[list[Verdict]]:
+        problems = [problem for problem, leaves in work for _ in leaves]
+        texts = [self.text(leaf) if leaf.finished else None for _, own in work for leaf in own]
+        verdicts = iter(self.task.grade(problems, texts))
+        return [[next(verdicts) for _ in leaves] for _, leaves in work]
+
+    def result(
+        self,
+        done: Done[list[Node]],
+        unanswered: Status,
+        keep_tree: bool = False,
+        verdicts: Sequence[Verdict] = (),
+    ) -> Result:
+        """`unanswered` is its status if no solution is finished. `verdicts` may be known."""
+        problem, tree, solutions = done.problem, done.tree, done.output
+        candidates = self._candidates(
+            problem, solutions, verdicts or self.grade(problem, solutions)
+        )
+        ballots = [candidate.ballot or candidate.answer for candidate in candidates]
+        winner = aggregate(tree, solutions, ballots, self.task.equivalent)
+        status: Status = "ok"
+        if winner is not None:
+            chosen = candidates[winner]
+        else:
+            (nothing,) = self.task.grade([problem], [None])
+            failure = next(filter(None, (one.ungraded for one in candidates)), nothing.ungraded)
+            chosen = Candidate(
+                "", None, None, None if failure else nothing.correct, ungraded=failure
+            )
+            status = "no_answer" if any(node.finished for node in solutions) else unanswered
+        record = None
+        if keep_tree:
+            chosen_node = None if winner is None else solutions[winner]
+            about = {"id": problem.id, "correct": chosen.correct}
+            record = SavedTree(about | tree_record(tree, solutions, chosen_node))
+        result = Result(
+            id=problem.id,
+            question=problem.question,
+            solution=chosen.solution or None,
+            answer=chosen.answer,
+            score=chosen.score,
+            correct=chosen.correct,
+            status=status,
+            candidates=candidates,
+            tokens=Tokens(tree.sampled, tree.unique, *done.forwarded),
+            similarity_degree=fmean(tree.redundancy) if tree.redundancy else None,
+            failure=self._failure(done, candidates) if chosen.correct is False else None,
+            tree=record,
+            replayed=tree.replayed,
+            replayed_seconds=tree.replayed_seconds,
+            ungraded=chosen.ungraded,
+            group=problem.group or None,
+        )
+        if not (weights := tree.settings.calibration):
+            return result
+        return replace(result, confidence=confidence(result.row(), weights, self.task.equivalent))
+
+    def _failure(self, done: Done[list[Node]], candidates: Sequence[Candidate]) -> Failure:
+        """Judged after the search. An unfinished path is right if a known solution begins so."""
+        if any(candidate.correct for candidate in candidates):
+            return "outvoted"
+        problem, tree, solutions = done.problem, done.tree, {*done.output}
+        continued = {node.parent.state for node in tree.nodes if node.parent}
+        merged = {member for node in tree.nodes for member in node.merged}
+        leaves = {
+            n.state: n for n in tree.nodes[1:] if n.state not in continued and n not in merged
+        }
+        # The candidates are known to be wrong, and grading may be dear.
+        others = [leaf for leaf in leaves.values() if leaf.finished and leaf not in solutions]
+        if any(verdict.correct for verdict in self.grade(problem, others)):
+            return "pruned"
+        known = [solution + "\n" for solution in self.task.demonstrations(problem)]
+        for leaf in leaves.values():
+            if known and leaf.step.closed and not leaf.finished:
+                start = self.text(leaf) + self.task.format.separator
+                if any(solution.startswith(start) for solution in known):
+                    return "pruned"
+        return "unsampled"
+
+    def _candidates(
+        self, problem: Problem, nodes: Sequence[Node], verdicts: Sequence[Verdict]
+    ) -> tuple[Candidate, ...]:
+        ballots = self.task.grader.ballots(problem, [verdict.answer for verdict in verdicts])
+        return tuple(
+            Candidate(
+                solution=self.text(node),
+                answer=verdict.answer,
+                score=node.value if node.score else None,
+                correct=verdict.correct,
+                reward=verdict.part_marks,
+                ballot=None if ballot == verdict.answer else ballot,
+                tokens=node.length,
+                deviation=node.score.deviation if node.score else None,
+                ungraded=verdict.ungraded,
+            )
+            for node, verdict, ballot in zip(nodes, verdicts, ballots, strict=True)
+        )

@@ -1,0 +1,80 @@
+"""Where one search's draws come from: the store if it has them, and else the engine.
+
+Stopping early draws a few solutions at a time, which leaves the batch of a few questions nearly
+empty. So a vote's next draws are made ahead, in the spare rows. That changes no result, as a draw
+is decided by its key. One that the vote never asks for counts as forwarded, and not as sampled.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from branchwise.runtime.shards import processes_on_this_clock
+from branchwise.search import keys
+from branchwise.search.declaration import declared
+from branchwise.search.methods.sample import SAMPLES
+from branchwise.search.node import Step
+from branchwise.search.requests import Draw, Request, Sample, Search, T, relayed
+from branchwise.search.tree import Tree
+from branchwise.solver.thinking import ThinkingLimits
+
+if TYPE_CHECKING:
+    from branchwise.engine.draw_store import DrawStore
+    from branchwise.engine.scheduler import Engine
+
+MOST_AHEAD = 4  # draws at once; an easy question needs two or three
+# A draw made ahead is usually used and a guessed token is not, so it may take so many spare rows.
+ROWS_WORTH = 4
+
+
+class Supply:
+    def __init__(
+        self, tree: Tree, engine: "Engine", store: "DrawStore | None", looks_ahead: bool = True
+    ) -> None:
+        """Without `looks_ahead`, the draws are not those of the tree's own method."""
+        self._tree, self._engine, self._store = tree, engine, store
+        settings = tree.settings
+        self._thinking = (
+            ThinkingLimits(tree, engine.policy.codec) if settings.limits_thinking else None
+        )
+        in_waves = declared(settings.method).independent and settings.early_stop != "none"
+        self._looks_ahead = looks_ahead and in_waves and not (settings.budget or self._thinking)
+        self._ahead: dict[int, list[Step]] = {}  # by key
+
+    def to(self, search: Search[T]) -> Search[T]:
+        is_needed = self._store or self._thinking or self._looks_ahead
+        return relayed(search, self._relay) if is_needed else search
+
+    def _relay(self, request: Request) -> Search[Any]:
+        if self._thinking:
+            return (yield from relayed(self._thinking.relay(request), self._draws))
+        return (yield from self._draws(request))
+
+    def _draws(self, request: Request) -> Search[Any]:
+        if not isinstance(request, Sample):
+            return (yield request)
+        draws, until = request
+        found = [self._ahead.pop(draw.key, None) for draw in draws]
+        for at, stored in enumerate(self._store.find(draws, until) if self._store else ()):
+            if stored and not found[at]:
+                found[at] = stored.steps
+                self._tree.replayed += sum(len(step.tokens) for step in stored.steps)
+                self._tree.replayed_seconds += stored.seconds
+        if not (missing := [draw for draw, steps in zip(draws, found, strict=True) if not steps]):
+            return found
+        later = self._later(missing) if self._looks_ahead else []
+        drawn = yield Sample(missing + later, until)
+        self._keep(missing + later, until, drawn)
+        self._ahead.update(zip((draw.key for draw in later), drawn[len(missing) :], strict=True))
+        new = iter(drawn)
+        return [steps or next(new) for steps in found]
+
+    def _later(self, missing: list[Draw]) -> list[Draw]:
+        root = missing[0].parent
+        at_once = min(MOST_AHEAD, int(ROWS_WORTH * self._engine.free_rows_a_job()))
+        end = min(self._tree.settings.n or SAMPLES, root.draws + at_once - len(missing))
+        return [missing[0]._replace(key=keys.branch(root.key, n)) for n in range(root.draws, end)]
+
+    def _keep(self, draws: list[Draw], until: str, drawn: list[list[Step]]) -> None:
+        if self._store:
+            sizes = [sum(len(step.tokens) for step in steps) for steps in drawn]
+            rate = self._engine.take_sampling_seconds() / processes_on_this_clock() / sum(sizes)
+            self._store.keep(draws, until, zip(drawn, (rate * size for size in sizes), strict=True))

@@ -1,0 +1,71 @@
+"""Running one search on one split, for the stages that choose and those that measure."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from branchwise.data.outcomes import Outcomes
+from branchwise.errors import InputError
+from branchwise.files import Row
+from branchwise.journal import Journal
+from branchwise.solver.resuming import solve_resumably
+from branchwise.solver.solver import Solver
+from branchwise.tasks.registry import load_task
+from branchwise.tasks.store import load_problems
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
+from branchwise.workspace.run_plan import Evaluation
+from branchwise.workspace.sections import SearchRun
+from branchwise.workspace.solving import replay_stored, stage_solver
+
+Rewards = Callable[[Sequence[Row]], list[float]]
+
+
+class Searched(NamedTuple):
+    about: Row
+    journals: dict[int, Journal]  # by seed
+    solver: Solver
+
+    @property
+    def rows(self) -> list[Row]:
+        return [entry["row"] for journal in self.journals.values() for entry in journal]
+
+
+def rewards_of(params: Params) -> Rewards | None:
+    """For a task whose answers cannot be checked."""
+    task = load_task(params.task)
+    return None if task.checkable else Outcomes(task, params.reward_in(), []).rewards
+
+
+def evaluate(params: Params, name: str, evaluation: Evaluation, scratch: Path) -> Searched:
+    run = SearchRun.parse(evaluation.settings)
+    arguments = params.solver_arguments(evaluation.settings, verifiers=evaluation.verifiers)
+    problems = load_problems(layout.PROBLEMS / f"{run.split}.jsonl")
+    if run.file_budget and evaluation.stands_for:
+        whole = load_problems(layout.PROBLEMS / f"{evaluation.stands_for}.jsonl")
+        arguments["file_budget"] = max(1, run.file_budget * len(problems) // len(whole))
+    if not (problems := [p for p in problems if re.search(run.only or "", p.question)]):
+        raise InputError(f"searches.{name}.only: no question of {run.split} matches")
+    solver = stage_solver(params, evaluation.policy, arguments, params.seed, run.split)
+    if evaluation.policy == layout.POLICY:
+        replay_stored(solver, params, run.split)
+
+    journals = {
+        seed: solve_resumably(
+            solver.variant(seed), problems, scratch / name / str(seed), name, run.save_trees
+        )
+        for seed in run.seeds or [params.seed]
+    }
+    solver.close()
+    unset = set() if "keep_draws" in arguments else {"keep_draws"}
+    about = {
+        "method": run.method,
+        "settings": solver.settings.model_dump(mode="json", exclude_unset=True, exclude=unset),
+        "policy": solver.policy,
+        "verifiers": arguments["verifier"],
+        "round": evaluation.round,
+        "split": run.split,
+        "seeds": list(journals),
+    }
+    return Searched(about, journals, solver)

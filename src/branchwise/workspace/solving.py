@@ -1,0 +1,36 @@
+"""Solvers as a workspace's stages have them: on its models, with its store of draws."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from branchwise.models.cards import PolicyCard
+from branchwise.solver.given import resolve_task
+from branchwise.solver.solver import Solver
+from branchwise.tasks.splits import task_of_split
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
+
+
+def keeping_draws(settings: Mapping[str, Any], root: Path = Path()) -> dict[str, Any]:
+    is_set = settings.get("keep_draws") is not None
+    return {**settings} if is_set else {**settings, "keep_draws": str(root / layout.DRAWS)}
+
+
+def stage_solver(
+    params: Params, policy: Path, settings: Mapping[str, Any], seed: int, split: str = "train"
+) -> Solver:
+    """It poses questions as the policy was trained, and grades them as `split` asks."""
+    task = resolve_task({"most_ungraded": params.task.most_ungraded}, [PolicyCard.find(policy)])
+    task.grader = task_of_split(split, task).grader
+    return Solver(policy, task=task, seed=seed, **keeping_draws(settings))
+
+
+def replay_stored(solver: Solver, params: Params, split: str, root: Path = Path()) -> None:
+    """Put the draws that the pipeline has of a split into the solver's store, if they are its."""
+    from branchwise.data import pools
+
+    if split in params.pools:
+        pools.fill_from_pool(solver, root / layout.POOLS / split, split)
+    elif (root / layout.ROLLOUTS).is_file():
+        pools.fill_store(solver, root / layout.ROLLOUTS, root / layout.STATES, split)
