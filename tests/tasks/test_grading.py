@@ -1,10 +1,13 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from branchwise import Problem
+from branchwise.tasks.grading import numbers
 from branchwise.tasks.registry import GRADERS, TaskSettings, load_task
 
 
@@ -205,3 +208,15 @@ def test_any_text_gets_a_verdict(grader, solution):
         True,
         False,
     )
+
+
+@given(st.lists(st.from_regex(r"-?[0-9]{1,4}(\.[0-9]{1,7})?\.?", fullmatch=True), min_size=2))
+def test_the_shortcut_for_plain_numbers_agrees_with_the_long_way(texts):
+    def judged():
+        grader = numbers.NumberGrader()
+        read = [grader.read(text, boxed) for text in texts for boxed in (False, True)]
+        return read, [grader.equivalent(one, other) for one in texts for other in [*texts, *read]]
+
+    short = judged()
+    with mock.patch.object(numbers, "_PLAIN", re.compile("(?!)")):
+        assert judged() == short

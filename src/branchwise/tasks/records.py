@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import functools
 import gzip
 import itertools
 import json
@@ -47,6 +48,7 @@ class TypedFloat(float):
         return self.text
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def column_key(name: str) -> str:
     """Column names match in any letter case and padding."""
     return " ".join(name.replace("\ufeff", "").split()).casefold()

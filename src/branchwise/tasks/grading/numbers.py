@@ -127,6 +127,8 @@ class NumberGrader(Grader):
         return respell(text)
 
     def read(self, text: str, boxed: bool) -> str | None:
+        if _PLAIN.fullmatch(plain := text.removesuffix(".")):
+            return plain
         bold = re.search(r"\*\*([^*]*\d[^*]*)\*\*", text)
         unitless = _TYPESET_UNIT.sub("", text) if boxed else text
         text = unitless if re.search(r"\d", unitless) and not re.search(_SCALE, text) else text
@@ -163,6 +165,8 @@ class NumberGrader(Grader):
         return _last_number(self._respell(ending))
 
     def equivalent(self, gold: str, answer: str) -> bool:
+        if _PLAIN.fullmatch(gold) and _PLAIN.fullmatch(answer):
+            return Decimal(gold) == Decimal(answer)
         gold = self._without_unit(gold)
         same = same_number(gold, answer)
         if same is None:  # as text, "6!" would be 6
@@ -184,6 +188,8 @@ class NumberGrader(Grader):
         return gold == UNANSWERABLE or value(self._without_unit(gold)) is not None
 
     def _without_unit(self, gold: str) -> str:
+        if _PLAIN.fullmatch(gold):
+            return gold
         gold = _BRACKETED_UNIT.sub(r" \1", self._respell(gold))
         number = _NUMBER.match(gold)
         is_unit = number and re.fullmatch(
