@@ -51,9 +51,9 @@ def test_weak_trials_are_dropped_early_and_finished_ones_are_not_repeated(models
         return [-row["tokens"]["sampled"] for row in rows]
 
     tuner = Tuner(Solver(*models(), max_tokens=6), QUESTIONS[:8], 200, brevity)
-    winner = tuner.best([], 10, tmp_path / "trials")
+    winner = tuner.winner([], 10, tmp_path / "trials")
     first, judged[:] = len(judged), []
-    assert tuner.best([], 10, tmp_path / "trials") == winner
+    assert tuner.winner([], 10, tmp_path / "trials") == winner
     assert 0 < first - len(judged) < 10 * 8
 
 
@@ -77,7 +77,7 @@ def test_votes_are_replayed_on_stored_samples_before_anything_is_sampled(taught,
         batches.append([row["tokens"] for row in rows])
         return [-row["tokens"]["sampled"] for row in rows]
 
-    Tuner(solver, problems, 200, thrift).best(
+    Tuner(solver, problems, 200, thrift).winner(
         [], 1, tmp_path / "trials", {"n": 6, "temperature": solver.settings.temperature}
     )
     replays = len(WEIGHINGS) * len(STOPPINGS)

@@ -5,7 +5,7 @@ import functools
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from branchwise.models.cards import POOLS, ProbeInputs, VerifierCard, vocabulary_fingerprint
+from branchwise.models.cards import POOLINGS, ProbeInputs, VerifierCard, vocabulary_fingerprint
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import load_model, load_tokenizer
 from branchwise.tasks.registry import TaskSettings, describe
@@ -84,7 +84,7 @@ def card_for(policy, **changes):
 
 
 def probe_card(policy, **changes):
-    reads = ProbeInputs(layers=[1], pools=POOLS, hidden_size=32, weights=weights_signature(policy))
+    reads = ProbeInputs(layers=[1], pools=POOLINGS, hidden_size=32, weights=weights_signature(policy))
     return card_for(policy, probe=reads, **changes)
 
 

@@ -59,7 +59,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     tuner, name = Tuner(solver, validation, budget, quality), f"tuned-{budget}"
     scratch = root / layout.PROGRESS / name / solver.identity(validation, budget)
     scratch.mkdir(parents=True, exist_ok=True)
-    winner = tuner.best([*rivals.values()], trials, scratch / "trials", stored)
+    winner = tuner.winner([*rivals.values()], trials, scratch / "trials", stored)
 
     # The choice is stored before any test problem is seen.
     recommended = params.searches[params.recommended]

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from branchwise.errors import InputError
-from branchwise.models.cards import POOLS
+from branchwise.models.cards import POOLINGS
 from branchwise.progress import notice
 from branchwise.search.node import Step
 from branchwise.search.requests import Draw
@@ -75,7 +75,7 @@ class DrawStore:
             return None
         confidence, *parts = (found[key] for key in keys)
         states = np.array([np.frombuffer(one, np.float16) for one in parts], np.float32)
-        shape = 1, len(layers), len(POOLS), states.shape[-1] // len(POOLS)
+        shape = 1, len(layers), len(POOLINGS), states.shape[-1] // len(POOLINGS)
         sure = torch.tensor(np.frombuffer(confidence, np.float32)[None])
         return Features(torch.from_numpy(states).view(shape), sure)
 

@@ -9,7 +9,7 @@ from branchwise.engine.model_settings import POLICY_STATES
 from branchwise.engine.runner import Runner
 from branchwise.engine.states import StateReader, TokenPath, probed_layers
 from branchwise.engine.trie import Meter
-from branchwise.models.cards import POOLS
+from branchwise.models.cards import POOLINGS
 from branchwise.models.loading import explained, text_config
 from branchwise.search.node import Node
 
@@ -60,6 +60,6 @@ class StateEmbedder:
     def _totals(self, wanted: Sequence[tuple[Node, Meter]]) -> torch.Tensor:
         """Of the states along each path. They begin with the prompt's last."""
         paths = [TokenPath.of(node, meter) for node, meter in wanted]
-        means = self.reader.read(paths).states[:, :, POOLS.index("mean")].flatten(1)
+        means = self.reader.read(paths).states[:, :, POOLINGS.index("mean")].flatten(1)
         counts = [1 + len(path.tokens) - path.prompt - path.closed for path in paths]
         return means * torch.tensor(counts)[:, None]

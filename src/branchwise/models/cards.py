@@ -51,8 +51,8 @@ class Uncertainty(Settings):
 
 
 VerifierKind = Literal["value", "token", "outcome", "process"]
-Pool = Literal["mean", "doubt", "last"]  # how a path's hidden states become one
-POOLS: tuple[Pool, ...] = get_args(Pool)
+Pooling = Literal["mean", "doubt", "last"]  # how a path's hidden states become one
+POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 Layers = Literal["auto"] | Annotated[tuple[PositiveInt, ...], Field(min_length=1)]  # from 1
 
 
@@ -60,7 +60,7 @@ class ProbeInputs(Settings):
     """What a probe reads, and of which model."""
 
     layers: tuple[int, ...]
-    pools: tuple[Pool, ...]
+    pools: tuple[Pooling, ...]
     hidden_size: int
     weights: str | None  # the policy's signature
 

@@ -68,7 +68,7 @@ class Tuner:
         search = UNSET | self.fixed | dict(settings) | {"budget": self.budget}
         return self.solver.variant(self.solver.seed + seed, **search)
 
-    def best(
+    def winner(
         self, rivals: Sequence[Row], trials: int, journal: Path, stored: Row | None = None
     ) -> Row:
         """The winner on validation. `rivals` go straight to the final.

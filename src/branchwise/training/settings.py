@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from branchwise.models.cards import POOLS, Layers, Pool, Uncertainty, VerifierKind
+from branchwise.models.cards import POOLINGS, Layers, Pooling, Uncertainty, VerifierKind
 from branchwise.settings import Pattern, Settings
 from branchwise.tasks.reading import HubSource
 
@@ -135,7 +135,7 @@ class VerifierSettings(ValueTraining):
     tried alone, and all together."""
     penalties: tuple[PositiveFloat, ...] = Field((10.0, 3.0, 1.0, 0.3, 0.1), min_length=1)
     """The penalties on a probe's weights that are tried."""
-    pools: tuple[Pool, ...] = Field(POOLS, min_length=1)
+    pools: tuple[Pooling, ...] = Field(POOLINGS, min_length=1)
     """The ways in which a probe pools a path's hidden states."""
 
     @property

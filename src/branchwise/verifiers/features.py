@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize, pad
 
-from branchwise.models.cards import POOLS
+from branchwise.models.cards import POOLINGS
 
 TOP_TOKENS = 20  # DeepConf's k, and as many as a server gives
 LEAST_DOUBT = 0.01  # so that a path without any doubt still has a mean
@@ -41,7 +41,7 @@ class Trace(NamedTuple):
 
 
 class Features(NamedTuple):
-    states: torch.Tensor  # (paths, layers, POOLS, hidden size)
+    states: torch.Tensor  # (paths, layers, POOLINGS, hidden size)
     confidence: torch.Tensor  # (paths, CONFIDENCES)
 
     @classmethod
@@ -59,7 +59,7 @@ def pooled(trace: Trace, solutions: Sequence[Sequence[int]]) -> Features:
     # Each state is weighted by the doubt at the token that it has just read.
     is_read, doubt = positions < lengths[:, None], pad(entropy, (1, -1)) + LEAST_DOUBT
     pools = {"mean": is_read, "doubt": is_read * doubt, "last": positions == lengths[:, None] - 1}
-    weights = normalize(torch.stack([pools[name].float() for name in POOLS], dim=1), p=1, dim=-1)
+    weights = normalize(torch.stack([pools[name].float() for name in POOLINGS], dim=1), p=1, dim=-1)
 
     # A token outside the likeliest counts as the least of those.
     drawn = np.zeros(entropy.shape, dtype=np.int64)

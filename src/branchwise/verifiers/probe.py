@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from branchwise.models.cards import POOLS, Pool, Uncertainty, VerifierCard
+from branchwise.models.cards import POOLINGS, Pooling, Uncertainty, VerifierCard
 from branchwise.verifiers.features import CONFIDENCES, Features
 from branchwise.verifiers.heads import HEAD, ValueHead, load_head
 
@@ -18,9 +18,9 @@ DISTANCE_MEAN, DISTANCE_DEVIATION = 0.8, 0.6  # of the absolute value of a stand
 SIGMOID_SLOPE = 1 / 4
 
 
-def flattened(features: Features, pools: Sequence[Pool]) -> torch.Tensor:
+def flattened(features: Features, pools: Sequence[Pooling]) -> torch.Tensor:
     """(paths, inputs): the states, and then the confidences."""
-    states = features.states[:, :, [POOLS.index(pool) for pool in pools]]
+    states = features.states[:, :, [POOLINGS.index(pool) for pool in pools]]
     return torch.cat([states.flatten(1).float(), features.confidence], dim=1)
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import torch
 
 from branchwise.files import Row, atomic
-from branchwise.models.cards import POOLS
+from branchwise.models.cards import POOLINGS
 from branchwise.tables import open_table
 from branchwise.verifiers.features import Features
 
@@ -23,7 +23,7 @@ SCHEMA = pa.schema(
     {
         "path": pa.string(),
         "layers": pa.list_(pa.int32()),
-        "states": pa.binary(),  # float16: (layers, POOLS, hidden size)
+        "states": pa.binary(),  # float16: (layers, POOLINGS, hidden size)
         "confidence": pa.list_(pa.float32()),
     },
     metadata={"format_version": "1"},
@@ -80,5 +80,5 @@ class StateStore:
 
 
 def features_of(row: Row) -> Features:
-    states = np.frombuffer(row["states"], np.float16).reshape(1, len(row["layers"]), len(POOLS), -1)
+    states = np.frombuffer(row["states"], np.float16).reshape(1, len(row["layers"]), len(POOLINGS), -1)
     return Features(torch.from_numpy(states.astype(np.float32)), torch.tensor([row["confidence"]]))
