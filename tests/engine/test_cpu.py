@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import sys
 from array import array
 
@@ -10,17 +11,18 @@ import tiny
 import torch
 from commands import run
 from test_engine import count_forwarded
-from transformers import AutoConfig, LlamaConfig
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
-from branchwise import Solver
+from branchwise import InputError, Solver
 from branchwise.engine.attention import BlockLayout, Pending, Scoring
 from branchwise.engine.cache import CachedRunner
 from branchwise.engine.cpu import int8, native, tuning
 from branchwise.engine.cpu.attention import NativeLayout
-from branchwise.engine.cpu.blocks import FusedBlock
+from branchwise.engine.cpu.blocks import FusedBlock, fused_pools
 from branchwise.engine.cpu.linear import MatrixLayer, PackedMatrix
 from branchwise.engine.slot_tables import SlotTables, runs_of
 from branchwise.engine.speculation import Speculator
+from branchwise.engine.survey import empty_pools
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.loading import Loading, has_bfloat16, load_model, pick_dtype
 
@@ -246,3 +248,29 @@ def test_a_damaged_kernel_file_is_built_again(tmp_path, monkeypatch, share):
     (folder / built.name).write_bytes(built.read_bytes()[: int(share * built.stat().st_size)])
     monkeypatch.setattr(native, "user_cache_path", lambda _: folder)
     assert native.library.__wrapped__().seven() == 7
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "smollm3"])
+@pytest.mark.parametrize("tied", [False, True])
+@torch.inference_mode()
+def test_int8_from_a_mapped_file_is_int8_from_float32(any_size, tmp_path, architecture, tied):
+    shape = tiny.CONFIGS[architecture] | {"hidden_size": 128, "intermediate_size": 256}
+    config = AutoConfig.for_model(architecture, vocab_size=300, tie_word_embeddings=tied, **shape)
+    AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(tmp_path)
+    lean, plain = (load_model(tmp_path, Loading(dtype)) for dtype in ("auto", "float32"))
+    assert [p.shape for p in fused_pools(lean)] == [p.shape for p in empty_pools(plain)]
+    found, expected = (
+        CachedRunner(model, 1 << 20, int8=True).logits([Cursor(TOKENS, Meter())], len(TOKENS))
+        for model in (lean, plain)
+    )
+    assert torch.equal(found, expected)
+    assert lean.get_input_embeddings().weight.dtype == torch.bfloat16
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_loads(models, tmp_path):
+    folder = shutil.copytree(models()[0], tmp_path / "huge")
+    AutoConfig.from_pretrained(folder, hidden_size=1 << 20, head_dim=1 << 18).save_pretrained(
+        folder
+    )
+    with pytest.raises(InputError, match=r"need at least \d+\.\d GB, and this machine has"):
+        Solver(folder, device="cpu").load()

@@ -27,11 +27,12 @@ CONFIGS = {
     "qwen2": _LLAMA_LIKE
     | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
     "qwen3": _LLAMA_LIKE | {"head_dim": 16},
+    "smollm3": _LLAMA_LIKE | {"no_rope_layer_interval": 2, "pad_token_id": None},
     "mistral": _LLAMA_LIKE | {"sliding_window": 12},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "gpt_neox": {k: v for k, v in _LLAMA_LIKE.items() if k != "num_key_value_heads"},
 }
-CACHEABLE = ["llama", "qwen2", "qwen3", "mistral", "gpt2"]
+CACHEABLE = ["llama", "qwen2", "qwen3", "mistral", "smollm3", "gpt2"]
 QUESTIONS = [f"What is {a} plus {b}?" for a in range(1, 11) for b in range(10, 20)]
 
 
@@ -84,7 +85,9 @@ def card_for(policy, **changes):
 
 
 def probe_card(policy, **changes):
-    reads = ProbeInputs(layers=[1], pools=POOLINGS, hidden_size=32, weights=weights_signature(policy))
+    reads = ProbeInputs(
+        layers=[1], pools=POOLINGS, hidden_size=32, weights=weights_signature(policy)
+    )
     return card_for(policy, probe=reads, **changes)
 
 

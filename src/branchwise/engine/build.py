@@ -61,6 +61,7 @@ from branchwise.models.loading import (
     text_config,
     with_adapters,
 )
+from branchwise.models.size import check_fit_on_cpu
 from branchwise.plugins import resolve
 from branchwise.progress import notice, notice_once
 from branchwise.runtime.shards import processes_on_a_device
@@ -138,8 +139,8 @@ def load_engine(
         if name in CONFIDENCE_SCORES:
             kind: Any = LocalConfidenceScorer if policy_here else ServedConfidenceScorer
             source = runners[policy] if policy_here else actor
-            sureness: Scorer = kind(CONFIDENCE_SCORES[name], settings.confidence_window, source)
-            return sureness
+            confidence: Scorer = kind(CONFIDENCE_SCORES[name], settings.confidence_window, source)
+            return confidence
         if needs_no_model(name):
             function = resolve("verifier", name.removeprefix(FUNCTION), FUNCTIONS)
             return FunctionScorer(function, name, actor.codec)
@@ -253,6 +254,13 @@ def _load_own(
     chains = {name: adapter_chain(folder) for name, folder in folders.items()}
     roots = {name: (Path(chain[0]).resolve(), loadings[name]) for name, chain in chains.items()}
     users = Counter(roots.values())
+    # Weights that are loaded as they are stored become int8, block by block.
+    held = {
+        root: (chains[name][0], "int8" if root[1].dtype == "auto" else root[1].dtype)
+        for name, root in roots.items()
+        if root[1].device_map == torch.device("cpu")
+    }
+    check_fit_on_cpu(held.values(), any(one.trust_remote_code for one in loadings.values()))
     bases, models = {}, {}
     for name, (base, *adapters) in chains.items():
         if users[roots[name]] == 1:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from branchwise.engine import attention
+from branchwise.engine.cpu.blocks import fused_pools
 from branchwise.engine.cpu.tuning import tune
 from branchwise.engine.passes import Passes
 from branchwise.engine.runner import FORECASTS_AT_ONCE, TOKENS_A_FORWARD, Runner
@@ -42,7 +43,8 @@ class CachedRunner(Runner):
         """Raises Unfit for a model that it cannot serve."""
         super().__init__(model, int8)
         # Under a device map, each layer's keys and values stay beside its weights.
-        self._pools = empty_pools(model)
+        # Blocks that are to be fused need no trial, which would read every weight as it is stored.
+        self._pools = (int8 and fused_pools(model)) or empty_pools(model)
         if int8:  # beside its rounding, that of half precision is nothing
             self._pools = [pool.bfloat16() for pool in self._pools]
         size, dtype = text_config(model).hidden_size, torch.float32 if int8 else model.dtype

@@ -4,10 +4,10 @@ from typing import Any
 
 import psutil
 import torch
-from accelerate import init_empty_weights
 
 from branchwise.errors import InputError
-from branchwise.models.loading import adapter_chain, load_config, model_class, pick_device
+from branchwise.models.loading import adapter_chain, load_config, pick_device
+from branchwise.models.size import BYTES, billions_of_weights
 from branchwise.progress import notice
 from branchwise.runtime.process import visible_devices
 from branchwise.training.settings import Optimisation
@@ -15,19 +15,13 @@ from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import overridden
 from branchwise.workspace.sections import SearchRun, candidates
 
-BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "auto": 2, "int8": 1}
 COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
 COPIES_OF_BASELINE = {"grpo": 5, "ppo": 10}  # with the reference, critic and sampler
 
 
 def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str, float]:
     """By section of params.yaml. Activations and the cache come on top."""
-    with init_empty_weights():
-        model = model_class(config, with_lm_head=True).from_config(
-            config, trust_remote_code=params.base.trust_remote_code
-        )
-    model.tie_weights()
-    billions = sum(weight.numel() for weight in model.parameters()) / 1e9
+    billions = billions_of_weights(config, params.base.trust_remote_code)
 
     def training(settings: Optimisation) -> float:
         copies = 1 if getattr(settings, "lora", None) else COPIES_IN_TRAINING

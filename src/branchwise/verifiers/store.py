@@ -80,5 +80,7 @@ class StateStore:
 
 
 def features_of(row: Row) -> Features:
-    states = np.frombuffer(row["states"], np.float16).reshape(1, len(row["layers"]), len(POOLINGS), -1)
+    states = np.frombuffer(row["states"], np.float16).reshape(
+        1, len(row["layers"]), len(POOLINGS), -1
+    )
     return Features(torch.from_numpy(states.astype(np.float32)), torch.tensor([row["confidence"]]))

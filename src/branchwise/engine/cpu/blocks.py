@@ -1,4 +1,4 @@
-"""The block of Llama, Mistral and Qwen, with four matrices for seven and few other steps."""
+"""The block of Llama and its kin, with four matrices for seven and few other steps."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from branchwise.engine.attention import Layout, Scoring
 from branchwise.engine.cpu.linear import Matrix, is_linear, replace_layers
 from branchwise.engine.cpu.native import call, library
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 BLOCKS = tuple(f"transformers.models.{family}.modeling_{family}" for family in FAMILIES)
 WIDEST_VECTOR = 16  # floats
 
@@ -25,6 +25,15 @@ def can_fuse(module: Any) -> bool:
         and mlp.intermediate_size % WIDEST_VECTOR == 0
         and library() is not None
     )
+
+
+def fused_pools(model: Any) -> list[torch.Tensor] | None:
+    """An empty pool of keys and values for each block, if all of them can be fused."""
+    blocks = getattr(model.base_model, "layers", ())
+    if not (blocks and all(map(can_fuse, blocks)) and all(w.is_cpu for w in model.parameters())):
+        return None
+    heads = model.config.num_key_value_heads
+    return [torch.empty(0, 2, heads, block.self_attn.head_dim) for block in blocks]
 
 
 class FusedBlock:
@@ -44,6 +53,7 @@ class FusedBlock:
         if hasattr(attention, "q_norm"):
             queries, keys = slice(self.heads), slice(self.heads, self.heads + self.key_heads)
             self.head_norms = [(queries, _Norm(attention.q_norm)), (keys, _Norm(attention.k_norm))]
+        self.has_positions = getattr(attention, "use_rope", True)  # some of SmolLM3's have none
         window = config.sliding_window if config.model_type == "mistral" else None
         self.scoring = Scoring(attention.scaling, getattr(attention, "sliding_window", window))
 
@@ -59,9 +69,10 @@ class FusedBlock:
         projected = self.project(self.before_attention(x)).view(len(x), -1, size)
         for own, norm in self.head_norms:
             projected[:, own] = norm(projected[:, own])
-        cosines, sines = (one.contiguous() for one in position_embeddings)
-        rotated = heads + self.key_heads  # all but the values
-        call("rotate", projected, cosines, sines, *projected.shape[:2], rotated, size)
+        if self.has_positions:
+            cosines, sines = (one.contiguous() for one in position_embeddings)
+            rotated = heads + self.key_heads  # all but the values
+            call("rotate", projected, cosines, sines, *projected.shape[:2], rotated, size)
         pool = layout.store(projected[:, heads:].view(len(x), 2, -1, size))
         attended = layout.attend(projected[:, :heads].transpose(0, 1), pool, self.scoring)
         x = self.combine(attended.reshape(len(x), -1)).add_(x)

@@ -16,7 +16,7 @@ from branchwise.engine.cpu.native import call, library
 
 ROTATED_TOGETHER = 64  # channels
 OFFSET = 128  # oneDNN is fastest on activations without a sign
-ROWS_AT_ONCE = 4096  # of the weights, so that a vocabulary's need little memory on the way
+ROWS_AT_ONCE = 256  # of the weights, whose wider copies then stay in the processor's cache
 PANEL = 16  # outputs, as in kernels.c
 
 
@@ -98,9 +98,9 @@ class Int8Matrix(Matrix):
         unsigned, self._scales = map(torch.cat, zip(*parts, strict=True))
         integers = unsigned.sub_(OFFSET).view(torch.int8)
         self.bias = None if bias is None else bias.float()
-        sums = torch.cat([rows.sum(dim=1) for rows in integers.split(ROWS_AT_ONCE)])
+        sums = torch.cat([rows.float().sum(dim=1) for rows in integers.split(ROWS_AT_ONCE)])
         product = PanelProduct if PanelProduct.suits(*weight.shape) else OneDnnProduct
-        self._product = product(integers, -OFFSET * sums.float())  # less what the offset adds
+        self._product = product(integers, -OFFSET * sums)  # less what the offset adds
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         integers, scales = quantised(x.reshape(-1, x.shape[-1]))

@@ -1,6 +1,9 @@
 """Linear layers whose weights are arranged for oneDNN, which on AMD CPUs is far faster than MKL."""
 
+import ctypes
 import functools
+import mmap
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -114,4 +117,16 @@ def replace_layers(parent: Any, names: Sequence[str], kind: type[Matrix]) -> Mat
     for name, weight in zip(names, weights, strict=True):
         setattr(parent, name, MatrixLayer(matrix, slice(start, start + len(weight)), is_transposed))
         start += len(weight)
+        if not isinstance(matrix, PlainMatrix):
+            forget_pages(weight)
     return matrix
+
+
+def forget_pages(weight: torch.Tensor) -> None:
+    """Give back a weight's pages of a mapped file, which stay as long as any of its weights."""
+    is_mapped = weight.is_contiguous() and not weight.untyped_storage().resizable()
+    if is_mapped and sys.platform == "linux":
+        start, end = weight.data_ptr(), weight.data_ptr() + weight.nbytes
+        start += -start % mmap.PAGESIZE
+        size = max(end - end % mmap.PAGESIZE - start, 0)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)

@@ -49,6 +49,9 @@ def tune(model: Any, int8: bool, fuse: bool) -> None:
             return PlainMatrix
         return SharedMatrix if shared else PackedMatrix
 
+    embedding = model.get_input_embeddings()
+    if int8 and model.dtype != torch.float32 and type(embedding) is torch.nn.Embedding:
+        model.set_input_embeddings(_StoredEmbedding(embedding.weight))
     if fuse and not shared and (int8 or model.dtype == torch.float32):
         for block in [*filter(can_fuse, model.modules())]:
             kind = kind_for(block.self_attn.o_proj.weight)
@@ -60,3 +63,17 @@ def tune(model: Any, int8: bool, fuse: bool) -> None:
     if int8:  # it may have been loaded as it is stored, which takes half the memory
         model.float()
     return_free_memory()  # of the weights as they were loaded
+
+
+class _StoredEmbedding(torch.nn.Module):
+    """An embedding that stays in the precision of its file, as it is no parameter."""
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self.weight = weight.detach().clone()
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.weight[ids].float()
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}weight"] = self.weight.float()
