@@ -19,6 +19,7 @@ from branchwise.data.settings import RolloutSettings
 from branchwise.files import Row
 from branchwise.reports.abstaining import abstaining
 from branchwise.reports.statistics import paired_interval
+from branchwise.rows import SolveRow
 from branchwise.search.confidence import confidence, fit_calibration
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
@@ -48,17 +49,17 @@ def rules(tokens: float) -> dict[str, list[Row]]:
     }
 
 
-def solved(solver: Solver, problems: list[Problem], rule: Row) -> list[Row]:
+def solved(solver: Solver, problems: list[Problem], rule: Row) -> list[SolveRow]:
     if "file_budget" in rule:
         rule = rule | {"file_budget": int(rule["file_budget"] * len(problems))}
     return [result.row() for result in solver.variant(**rule).solve_many(problems)]
 
 
-def right(rows: list[Row]) -> list[float]:
-    return [float(row["correct"]) for row in rows]
+def right(rows: list[SolveRow]) -> list[float]:
+    return [float(bool(row["correct"])) for row in rows]
 
 
-def cost(rows: list[Row]) -> float:
+def cost(rows: list[SolveRow]) -> float:
     return fmean(row["tokens"]["sampled"] for row in rows)
 
 
@@ -89,7 +90,7 @@ def main(probe: str) -> None:
 
     whole = {"majority": solved(solver, test, MAJORITY), "weighted": solved(solver, test, {})}
 
-    def show(name: str, rows: list[Row]) -> None:
+    def show(name: str, rows: list[SolveRow]) -> None:
         gains = (paired_interval(right(rows), right(other)) for other in whole.values())
         cells = ["{:+.1%} ({:+.1%} to {:+.1%})".format(*gain) for gain in gains]
         print(name, f"{fmean(right(rows)):.1%}", *cells, f"{cost(rows):.0f}", sep=" | ", flush=True)
@@ -119,7 +120,7 @@ def main(probe: str) -> None:
         print(
             "Best on validation:",
             rule,
-            abstaining(sure, [row["correct"] for row in rows]),
+            abstaining(sure, [bool(row["correct"]) for row in rows]),
             flush=True,
         )
         winners.append(rule)

@@ -274,3 +274,12 @@ def test_a_model_that_cannot_fit_is_refused_before_it_loads(models, tmp_path):
     )
     with pytest.raises(InputError, match=r"need at least \d+\.\d GB, and this machine has"):
         Solver(folder, device="cpu").load()
+
+
+def test_int8_keeps_what_was_merged_into_a_tied_embedding(any_size, tmp_path):
+    config = AutoConfig.for_model("llama", tie_word_embeddings=True, **tiny.CONFIGS["llama"])
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    model = load_model(tmp_path)
+    merged = model.get_input_embeddings().weight.data.add_(1).clone()
+    tuning.tune(model, int8=True, fuse=True)
+    assert torch.equal(model.get_input_embeddings().weight, merged)

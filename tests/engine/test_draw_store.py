@@ -4,6 +4,10 @@ import pytest
 import tiny
 
 from branchwise import InputError, Solver
+from branchwise.engine.draw_store import DrawStore
+from branchwise.search.node import Node, Step
+from branchwise.search.requests import Draw, Sampling
+from branchwise.tasks.format import Turn
 
 QUESTIONS = tiny.QUESTIONS[:4]
 BEAM = {"method": "beam", "beam": 2, "width": 3, "max_tokens": 12, "step_tokens": 4}
@@ -72,3 +76,24 @@ def test_new_problems_another_grader_and_a_larger_vote_sample_only_what_is_new(m
     assert [old for old, _ in replayed(QUESTIONS, 2)] == [*first, 0, 0]
     assert all(old == whole for old, whole in replayed(QUESTIONS, 2, task={"grader": "text"}))
     assert [old for old, whole in replayed(QUESTIONS[:2], 4) if old < whole] == first
+
+
+def test_stored_and_new_scores_of_confidence_go_together(models, tmp_path):
+    for n in (2, 4):
+        vote = {"method": "sample", "n": n, "max_tokens": 12}
+        plain, kept = (
+            paths(Solver(models()[0], "confidence", keep_draws=k, **vote)) for k in (None, tmp_path)
+        )
+        assert kept[0] == plain[0] and kept[1] == pytest.approx(plain[1], abs=2e-3)
+
+
+def test_a_draw_that_a_server_cut_short_is_not_kept_and_roles_tell_chats_apart(tmp_path):
+    def draw(role):
+        root = Node(Step((1,), "q", turns=(Turn(role, "q"),)), 0)
+        return [Draw(root, 0, 3, Sampling(1.0))]
+
+    store = DrawStore(tmp_path / "draws")
+    for tokens, is_kept in (((5, 6), False), ((5, 6, 7), True)):
+        store.keep(draw("user"), "solution", [([Step(tokens, "", closed=False)], 0)])
+        assert bool(store.find(draw("user"), "solution")[0]) == is_kept
+    assert store.find(draw("system"), "solution") == [None]

@@ -194,7 +194,9 @@ def test_an_outage_of_the_tracker_fails_nothing(tmp_path, monkeypatch, capsys):
     with serving(lambda path, _: asked.append(path) or (500, json.dumps({}).encode())) as url:
         monkeypatch.setenv("WANDB_BASE_URL", url)
         monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
+        (home := tmp_path / "of-a-queued-experiment").mkdir()
+        monkeypatch.setenv("DVC_ROOT", str(home))
         track(change_params(tmp_path, {}))
-        assert not asked and [*tmp_path.glob("wandb/offline-run-*/*.wandb")]
+        assert not asked and [*home.glob("wandb/offline-run-*/*.wandb")]
         track(change_params(tmp_path, {"tracking": {"mode": "online", "timeout": 12}}))
     assert asked and "did not take the run" in capsys.readouterr().err

@@ -123,3 +123,19 @@ def test_the_users_edits_survive_an_upgrade(tmp_path):
     assert "mine" in next(tmp_path.glob("stages/report.py.yours-*")).read_text()
     stages = YAML().load(tmp_path / "dvc.yaml")["stages"]
     assert stages["own"] == OWN_STAGE and stages["sft"]["meta"]["gpus"] == 4
+
+
+def test_an_interrupted_upgrade_loses_neither_results_nor_progress(tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    unpacked("0.2", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (work := StageRun("label").scratch() / "work").parent.mkdir(parents=True)
+    work.touch()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("branchwise.workspace.dvc_internals.commit", interrupted)
+        upgrade(tmp_path)
+    assert upgrade(tmp_path).rerun == ["report"]
+    with StageRun("label").resumable() as scratch:
+        assert scratch != work.parent and (scratch / "work").exists()

@@ -225,3 +225,12 @@ def test_few_orders_of_many_problems_favour_no_place(monkeypatch):
     exact = [by_enumeration(ranked, "majority", n) for n in range(1, 9)]
     monkeypatch.setattr("branchwise.reports.curves.ALL_COUNTED", 1)
     assert accuracies(curves([ranked] * 500, None))["majority"] == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("Q?,4,It is 4.\nTotal,4,", "line 3: 'Total' is a row of sums"), ("Q?,4,", "is empty")],
+)
+def test_a_sheets_sums_and_an_empty_column_are_no_wrong_answers(cli, tmp_path, rows, message):
+    (tmp_path / "pool.csv").write_text(f"question,answer,solution\n{rows}\n")
+    assert message in cli("curves", "pool.csv", status=2).err

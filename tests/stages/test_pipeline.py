@@ -106,6 +106,8 @@ def test_push_and_pull_restore_a_run_without_training(copy, tmp_path):
 def test_the_outputs_are_ordinary_folders(smoke):
     assert SentenceTransformer(str(smoke / "models/embedders/steps")).encode("1 + 2 = 3").ndim == 1
     assert (smoke / "reports/data-docs/problems/index.html").exists()
+    models = (path for path in smoke.glob("models/**/*") if path.is_file())
+    assert not [path for path in models if bytes(smoke) in path.read_bytes()]
     assert not [path for suffix in ("pt", "bin", "pkl") for path in smoke.rglob(f"*.{suffix}")]
 
 

@@ -11,6 +11,7 @@ from branchwise.files import Row, atomic
 from branchwise.reports import tables
 from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
+from branchwise.rows import SolveRow
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.tuner import RUNGS, UNSET, Tuner, narrowed
 from branchwise.tasks.store import load_problems
@@ -34,10 +35,10 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     outcomes = Outcomes(solver.task, params.reward_in(root), [])
     reward = None if solver.task.checkable else outcomes.rewards
 
-    def quality(rows: Sequence[Row]) -> list[float]:
+    def quality(rows: Sequence[SolveRow]) -> list[float]:
         return reward(rows) if reward else graded(rows)
 
-    def graded(rows: Sequence[Row]) -> list[float]:
+    def graded(rows: Sequence[SolveRow]) -> list[float]:
         ungraded = solver.task.count_ungraded(len(rows), "problems")
         for row in rows:
             ungraded.add(row.get("ungraded"))

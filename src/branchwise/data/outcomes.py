@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from branchwise.data.settings import RewardSettings
 from branchwise.files import Row
 from branchwise.journal import Journal
+from branchwise.rows import SolveRow
 from branchwise.solver.resuming import settle_ungraded
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task
@@ -47,7 +48,7 @@ class Outcomes:
             self._online.settle()
         return [outcome["label"] for outcome in outcomes]
 
-    def rewards(self, rows: Sequence[Row]) -> list[float]:
+    def rewards(self, rows: Sequence[Row | SolveRow]) -> list[float]:
         model = self._classifier
         return model.rewards([model.encode(row["question"], row["solution"] or "") for row in rows])
 

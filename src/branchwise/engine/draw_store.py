@@ -19,7 +19,7 @@ import torch
 from branchwise.errors import InputError
 from branchwise.models.cards import POOLINGS
 from branchwise.progress import notice
-from branchwise.search.node import Step
+from branchwise.search.node import Node, Step
 from branchwise.search.requests import Draw
 from branchwise.verifiers.features import Features
 from branchwise.verifiers.store import path_key
@@ -65,17 +65,19 @@ class DrawStore:
         entries = {}
         for key, draw, (steps, seconds) in zip(_keys(draws, until), draws, drawn, strict=True):
             is_whole = steps[-1].finished or (until == "step" and steps[-1].closed)
+            if not is_whole and sum(len(step.tokens) for step in steps) < draw.max_tokens:
+                continue  # a server's own limit has cut it, which may be lifted
             value = json.dumps([[step[:-1] for step in steps], seconds]).encode()
             entries[key if is_whole else _cut(key, draw)] = value
         self._table.put(entries)
 
-    def features(self, tokens: Sequence[int], layers: Sequence[int]) -> Features | None:
+    def features(self, tokens: Sequence[int], layers: Sequence[int], width: int) -> Features | None:
         keys = _feature_keys(path_key(tokens), layers)
         if len(found := self._table.get(keys)) < len(keys):
             return None
         confidence, *parts = (found[key] for key in keys)
         states = np.array([np.frombuffer(one, np.float16) for one in parts], np.float32)
-        shape = 1, len(layers), len(POOLINGS), states.shape[-1] // len(POOLINGS)
+        shape = 1, len(layers), len(POOLINGS), width
         sure = torch.tensor(np.frombuffer(confidence, np.float32)[None])
         return Features(torch.from_numpy(states).view(shape), sure)
 
@@ -143,18 +145,20 @@ class _Table:
 
 def _keys(draws: Sequence[Draw], until: str) -> list[str]:
     """Each begins with its path's hash, so that the draws of one question lie together."""
-    paths = {
-        parent: hashlib.blake2b(
-            f"{parent.tokens()} {parent.length} {parent.open_tokens}".encode(), digest_size=12
-        ).hexdigest()
-        for parent in {draw.parent for draw in draws}
-    }
+    paths = {parent: _path_hash(parent) for parent in {draw.parent for draw in draws}}
     return [
         f"{paths[parent]} {key} {float(temperature)} {top_k} {float(top_p)} {until}"
         for parent, key, (temperature, top_k, top_p) in (
             (d.parent, d.key, d.sampling) for d in draws
         )
     ]
+
+
+def _path_hash(node: Node) -> str:
+    """With the roles, as the tokens of a back end that takes only text do not show them."""
+    roles = [role for role, _ in node.path()[0].step.turns]
+    path = f"{roles} {node.tokens()} {node.length} {node.open_tokens}"
+    return hashlib.blake2b(path.encode(), digest_size=12).hexdigest()
 
 
 def _cut(key: str, draw: Draw) -> str:

@@ -45,7 +45,7 @@ class StateReader:
         self.runner, self.layers = runner, tuple(layers)
         self.store: StateStore | None = None  # the features of the rollouts, for training
         self._kept: DrawStore | None = None  # for searches, which add to it
-        self._computed = self.layers
+        self._computed, self._width = self.layers, text_config(runner.model).hidden_size
 
     def keep_in(self, kept: DrawStore) -> None:
         """With the usual layers too, which another search's probe is likely to read."""
@@ -80,4 +80,4 @@ class StateReader:
     def _known(self, path: TokenPath) -> Features | None:
         if self.store:
             return self.store.find(path.tokens, self.layers)
-        return self._kept.features(path.tokens, self.layers) if self._kept else None
+        return self._kept.features(path.tokens, self.layers, self._width) if self._kept else None

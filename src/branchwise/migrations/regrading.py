@@ -180,7 +180,7 @@ def _regraded(
     else:  # the others need the tree, so their choice stands
         won = texts.index(row["solution"]) if row["solution"] and row["solution"] in texts else None
     blank = {"solution": None, "answer": None, "score": None, "correct": nothing.correct}
-    chosen = blank if won is None else candidates[won]
+    chosen: Row = blank if won is None else dict(candidates[won])
     new = {k: v for k, v in row.items() if k != "ungraded"} | {key: chosen[key] for key in blank}
     new |= {"ungraded": chosen["ungraded"]} if "ungraded" in chosen else {}
     new["status"] = (

@@ -4,19 +4,29 @@ Each step can be done again, so an upgrade that was interrupted is finished by t
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from branchwise.errors import InputError
+from branchwise.files import fingerprint, read_versioned, write_json
 from branchwise.migrations import from_0_1, from_0_2, regrading
 from branchwise.migrations.template import replace_template
 from branchwise.workspace import create, dvc_internals, layout
 from branchwise.workspace.dvc_graph import Stage, stale_stages
 from branchwise.workspace.editing import change_params, has_aliases, without_aliases, write_yaml
-from branchwise.workspace.inputs import apart_from_us, stored_inputs, unseen_inputs, write_inputs
+from branchwise.workspace.inputs import (
+    apart_from_us,
+    inputs_of,
+    stored_inputs,
+    unseen_inputs,
+    write_inputs,
+)
 from branchwise.workspace.params import Params, read_yaml
 from branchwise.workspace.run_plan import evaluations
 from branchwise.workspace.template import template_files, write_record
+
+PLAN = layout.PROGRESS / "upgrade.json"
 
 
 class Upgraded(NamedTuple):
@@ -57,6 +67,55 @@ def _keep_finished(
     root: Path, stages: Mapping[str, Stage], params: Params, notes: list[str]
 ) -> list[str]:
     """Tell DVC that the stages of which only branchwise's own code has changed are up to date."""
+    # What follows rewrites files that dvc.lock names, after which this could not be found again.
+    if (plan := root / PLAN).is_file() and (noted := read_versioned(plan, 1))["of"] == _state(root):
+        finished, notes[:] = {*noted["finished"]}, [*dict.fromkeys([*notes, *noted["notes"]])]
+    else:
+        finished = _finished(root, stages, params, notes)
+        noted = {"of": _state(root), "finished": sorted(finished), "notes": notes}
+        write_json(plan, {"format_version": 1} | noted)
+    params = Params.load(root / layout.PARAMS)
+    kept = [stage for stage in stages.values() if stage.name in finished]
+    with _keeping_progress(root, stages, params):
+        for stage in kept:
+            from_0_1.add_new_outputs(stage, root)
+            from_0_2.add_how_drawn(stage, params, root)
+    write_inputs(stages.values(), params, root)
+    whole = [s.name for s in kept if all((root / path).exists() for path in [*s.deps, *s.outs])]
+    dvc_internals.commit(root, whole)
+    plan.unlink()
+    return whole
+
+
+def _state(root: Path) -> str:
+    """Of what the user could change between an interrupted upgrade and the next."""
+    given = (layout.PARAMS, layout.PIPELINE, layout.LOCK, layout.RAW)
+    plugins = sorted((root / layout.PLUGINS).rglob("*.py"))
+    return fingerprint(*(root / path for path in given if (root / path).exists()), *plugins)
+
+
+@contextmanager
+def _keeping_progress(root: Path, stages: Mapping[str, Stage], params: Params) -> Iterator[None]:
+    """Unfinished work is named for its inputs' hashes, which a change of format alone changes."""
+
+    def name_now(stage: Stage) -> str:
+        return inputs_of(stage, params, root).key.partition("-")[0]
+
+    begun = [
+        (stage, folder)
+        for stage in stages.values()
+        if any((root / layout.progress_of(stage.name)).glob("*-*"))
+        and all((root / path).exists() for path in stage.deps)
+        for folder in (root / layout.progress_of(stage.name)).glob(f"{name_now(stage)}-*")
+    ]
+    yield
+    for stage, folder in begun:
+        folder.rename(folder.with_name(f"{name_now(stage)}-{folder.name.partition('-')[2]}"))
+
+
+def _finished(
+    root: Path, stages: Mapping[str, Stage], params: Params, notes: list[str]
+) -> set[str]:
     ours = (from_0_1.CODE_LINK, *template_files())
     as_they_ran, locked = dvc_internals.as_they_ran(root, apart_from=ours), _locked(root)
     finished = {
@@ -74,15 +133,9 @@ def _keep_finished(
 
     finished -= {*_reread(root, params, finished, notes)}
     params = Params.load(root / layout.PARAMS)
-    finished -= _regrade(root, params, [s for s in stages.values() if s.name in finished], notes)
-    kept = [stage for stage in stages.values() if stage.name in finished]
-    for stage in kept:
-        from_0_1.add_new_outputs(stage, root)
-        from_0_2.add_how_drawn(stage, params, root)
-    write_inputs(stages.values(), params, root)
-    whole = [s.name for s in kept if all((root / path).exists() for path in [*s.deps, *s.outs])]
-    dvc_internals.commit(root, whole)
-    return whole
+    return finished - _regrade(
+        root, params, [s for s in stages.values() if s.name in finished], notes
+    )
 
 
 def _locked(root: Path) -> set[str]:

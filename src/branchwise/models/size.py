@@ -6,6 +6,7 @@ from typing import Any
 
 import psutil
 import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
 from branchwise.errors import InputError
 from branchwise.models.loading import load_config, model_class, trusted
@@ -26,7 +27,8 @@ def check_fit_on_cpu(models: Iterable[tuple[str | Path, str]], trust_remote_code
     need = 0.0
     for name, dtype in models:
         if not getattr(config := load_config(name, trust_remote_code), "quantization_config", None):
-            billions = billions_of_weights(config, trusted(name, trust_remote_code), False)
+            has_head = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+            billions = billions_of_weights(config, trusted(name, trust_remote_code), has_head)
             need += billions * BYTES[dtype]
     if need > (have := psutil.virtual_memory().total / 1e9):
         raise InputError(

@@ -15,6 +15,7 @@ from branchwise.reports.abstaining import abstaining
 from branchwise.reports.curves import points_of, solved_by_rule
 from branchwise.reports.statistics import accuracy_interval, mean_interval
 from branchwise.reports.uncertainty import uncertainty_figures
+from branchwise.rows import SolveRow, ballots_of
 from branchwise.search.confidence import confidence
 from branchwise.search.settings import SearchSettings
 from branchwise.search.voting import parties, vote_weights
@@ -41,14 +42,14 @@ def save_run(
     journals: Entries,
     equivalent: Callable[[str, str], bool],
     with_trees: bool,
-    reward: Callable[[Sequence[Row]], list[float]] | None = None,
+    reward: Callable[[Sequence[SolveRow]], list[float]] | None = None,
 ) -> None:
     """Figures are means over problems and seeds. Those of accuracy leave out what is ungraded."""
 
     def entries() -> Iterable[tuple[int, Row]]:
         return ((seed, entry) for seed, journal in journals.items() for entry in journal)
 
-    rows: Iterable[Row] = (
+    rows: Iterable[Any] = (
         {key: own for key, own in entry["row"].items() if key != "confidence"} | {"seed": seed}
         for seed, entry in entries()
     )
@@ -69,7 +70,7 @@ def save_run(
 
     asked = []
     for _, entry in entries():
-        row = entry["row"]
+        row: SolveRow = entry["row"]
         asked.append({"question": row["question"], "group": row.get("group")})
         if not reward:
             figures = {"accuracy": bool(row["correct"])}
@@ -77,7 +78,7 @@ def save_run(
             for name, figure in [*figures.items(), ("precision", precision(row, equivalent))]:
                 columns[name].append(np.nan if row["correct"] is None else figure)
         for name, count in _TOKEN_COUNTS.items():
-            columns[name].append(row["tokens"][count])
+            columns[name].append(entry["row"]["tokens"][count])
         columns["replayed_tokens"].append(entry.get("replayed", 0))
         columns["seconds"].append(entry["seconds"])
     problems, measure = len(asked) // len(journals), "reward" if reward else "accuracy"
@@ -163,13 +164,13 @@ def load_summary(folder: Path) -> Row:
     return read_versioned(folder / SUMMARY, FORMAT_VERSION)
 
 
-def precision(row: Row, equivalent: Callable[[str, str], bool]) -> float:
+def precision(row: SolveRow, equivalent: Callable[[str, str], bool]) -> float:
     """UVM's: whether the plain majority is right. Answers that tie share the win.
 
     So the order of the candidates, which a verifier may have decided, does not matter.
     """
-    voters = [one for one in row["candidates"] if one["answer"] is not None]
-    joined = parties([one.get("ballot") or one["answer"] for one in voters], equivalent)
+    votes = ballots_of(row)
+    voters, joined = [one for one, _ in votes], parties([ballot for _, ballot in votes], equivalent)
     most = max((sizes := Counter(joined)).values(), default=0)
     winners = [one["correct"] for one, p in zip(voters, joined, strict=True) if sizes[p] == most]
     return fmean([one for one in winners if one is not None] or [0])

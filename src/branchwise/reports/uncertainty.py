@@ -7,11 +7,12 @@ import numpy as np
 
 from branchwise.files import Row
 from branchwise.reports.statistics import auroc, mean_interval, with_interval
+from branchwise.rows import CandidateRow, SolveRow
 
 BOOTSTRAP_DRAWS = 1000
 
 
-def uncertainty_figures(rows: Iterable[Row]) -> Row | None:
+def uncertainty_figures(rows: Iterable[SolveRow]) -> Row | None:
     """None unless the solve rows are graded, and their candidates have deviations."""
     deviations, misjudged, undecided, by_problem = [], [], [], []
     right, scores, bounds = [], [], []
@@ -22,12 +23,12 @@ def uncertainty_figures(rows: Iterable[Row]) -> Row | None:
         if not own or row["correct"] is None:
             continue
         deviations += [one["deviation"] for one in own]
-        misjudged += [(one["score"] >= 0.5) != bool(one["correct"]) for one in own]
-        undecided += [-abs(one["score"] - 0.5) for one in own]
+        misjudged += [(_score(one) >= 0.5) != bool(one["correct"]) for one in own]
+        undecided += [-abs(_score(one) - 0.5) for one in own]
         by_problem.append(fmean(one["deviation"] for one in own))
         right.append(bool(row["correct"]))
-        scores.append(_support(row, own, lambda one: one["score"]))
-        bounds.append(_support(row, own, lambda one: one["score"] - one["deviation"]))
+        scores.append(_support(row, own, _score))
+        bounds.append(_support(row, own, lambda one: _score(one) - one["deviation"]))
     if not by_problem:
         return None
 
@@ -45,7 +46,13 @@ def uncertainty_figures(rows: Iterable[Row]) -> Row | None:
     }
 
 
-def _support(row: Row, candidates: list[Row], worth: Callable[[Row], float]) -> float:
+def _score(candidate: CandidateRow) -> float:
+    return candidate["score"] or 0.0
+
+
+def _support(
+    row: SolveRow, candidates: list[CandidateRow], worth: Callable[[CandidateRow], float]
+) -> float:
     """What the solutions with the row's answer are worth, per solution drawn."""
     agreeing = (one for one in candidates if one["answer"] == row["answer"])
     return sum(max(worth(one), 0) for one in agreeing) / len(row["candidates"])

@@ -5,31 +5,29 @@ from statistics import fmean
 
 import numpy as np
 
-from branchwise.files import Row
+from branchwise.rows import SolveRow, ballots_of
 from branchwise.search.voting import Equivalent, parties
 
 PENALTY = 0.02  # on the squared weights; it keeps them finite where a few problems are separable
 
 
-def evidence(row: Row, equivalent: Equivalent) -> list[float]:
+def evidence(row: SolveRow, equivalent: Equivalent) -> list[float]:
     """Of a solve row with an answer: 1, that answer's share of the votes, and their mean score."""
-    voters = [one for one in row["candidates"] if one["answer"] is not None]
-    joined = parties([one.get("ballot") or one["answer"] for one in voters], equivalent)
-    winner = next(
-        p for one, p in zip(voters, joined, strict=True) if one["answer"] == row["answer"]
-    )
-    scores = [one["score"] or 0 for one, p in zip(voters, joined, strict=True) if p == winner]
+    voters, ballots = zip(*ballots_of(row), strict=True)
+    joined = [*zip(voters, parties(ballots, equivalent), strict=True)]
+    winner = next(party for one, party in joined if one["answer"] == row["answer"])
+    scores = [one["score"] or 0 for one, party in joined if party == winner]
     # One vote more than was cast, so that 2 of 2 count for less than 8 of 8.
     return [1.0, len(scores) / (len(row["candidates"]) + 1), fmean(scores)]
 
 
-def confidence(row: Row, weights: Sequence[float], equivalent: Equivalent) -> float:
+def confidence(row: SolveRow, weights: Sequence[float], equivalent: Equivalent) -> float:
     if row["answer"] is None:
         return 0.0
     return float(0.5 + 0.5 * np.tanh(np.dot(weights, evidence(row, equivalent)) / 2))
 
 
-def fit_calibration(rows: Sequence[Row], equivalent: Equivalent) -> list[float]:
+def fit_calibration(rows: Sequence[SolveRow], equivalent: Equivalent) -> list[float]:
     """From graded solve rows."""
     from scipy.optimize import minimize
 

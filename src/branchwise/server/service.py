@@ -180,7 +180,7 @@ class Service:
             solutions = [n for n in tree.nodes if n.finished and (n.score or not tree.has_verifier)]
         forwarded = job.policy_meter.tokens, job.verifier_meter.tokens
         result = solver.result(Done(0, problem, tree, solutions, forwarded))
-        row, shown = result.row(), ["answer", "score", "status", "tokens"]
+        row, shown = dict(result.row()), ["answer", "score", "status", "tokens"]
         shown += ["confidence"] * ("confidence" in row)
         found = {key: row[key] for key in shown + ["candidates"] * request.candidates}
         found |= solver.settings.model_dump(include={"method", "temperature", "budget"})

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Generic
 
+from branchwise.rows import Failure, Status
 from branchwise.search.aggregation import aggregate
 from branchwise.search.confidence import confidence
 from branchwise.search.export import tree_record
 from branchwise.search.node import Node
 from branchwise.search.requests import T
 from branchwise.search.tree import Tree
-from branchwise.solver.results import Candidate, Failure, Result, Status, Tokens
+from branchwise.solver.results import Candidate, Result, Tokens
 from branchwise.solver.trees import SavedTree
 from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem

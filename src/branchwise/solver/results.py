@@ -1,13 +1,10 @@
 """What solving a problem gives back."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import cast
 
+from branchwise.rows import CandidateRow, Failure, SolveRow, Status
 from branchwise.solver.trees import SavedTree
-
-Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
-# No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
-Failure = Literal["unsampled", "pruned", "outvoted"]
 
 
 @dataclass(frozen=True)
@@ -22,10 +19,10 @@ class Candidate:
     deviation: float | None = None  # of its score, only if the verifier has uncertainty
     ungraded: str | None = None  # why the grader gave no verdict
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> CandidateRow:
         optional = ("reward", "ballot", "tokens", "deviation", "ungraded")
         absent = [key for key in optional if getattr(self, key) is None]
-        return {key: value for key, value in vars(self).items() if key not in absent}
+        return cast(CandidateRow, {k: v for k, v in vars(self).items() if k not in absent})
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Result:
     ungraded: str | None = None  # why the grader gave no verdict
     group: str | None = None  # of variants of one problem, where the file names them
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> SolveRow:
         """As `branchwise solve` writes it."""
         row = dict(vars(self))
         del row["tree"], row["similarity_degree"], row["replayed"], row["replayed_seconds"]
@@ -64,4 +61,4 @@ class Result:
             if row[key] is None:
                 del row[key]
         candidates = [candidate.row() for candidate in self.candidates]
-        return row | {"candidates": candidates, "tokens": asdict(self.tokens)}
+        return cast(SolveRow, row | {"candidates": candidates, "tokens": asdict(self.tokens)})

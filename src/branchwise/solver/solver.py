@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from branchwise.engine.model_settings import FUNCTION
 from branchwise.errors import InputError
 from branchwise.plugins import name_of
+from branchwise.rows import Status
 from branchwise.search.keys import problem_key
 from branchwise.search.node import Node, Step
 from branchwise.search.registry import Method, search
@@ -22,7 +23,7 @@ from branchwise.solver.identity import run_identity
 from branchwise.solver.judging import Done, Judge
 from branchwise.solver.models import Models
 from branchwise.solver.resolving import resolve_settings
-from branchwise.solver.results import Result, Status
+from branchwise.solver.results import Result
 from branchwise.solver.scoring import scoring
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.supply import Supply

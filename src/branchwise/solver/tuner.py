@@ -13,6 +13,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.progress import notice, progress
+from branchwise.rows import SolveRow
 from branchwise.search.settings import SearchSettings
 from branchwise.solver.choosing import Showing, choose
 from branchwise.solver.solver import Solver
@@ -54,7 +55,7 @@ class Tuner:
         solver: Solver,
         problems: Sequence[Problem],
         budget: int,
-        quality: Callable[[Sequence[Row]], list[float]],
+        quality: Callable[[Sequence[SolveRow]], list[float]],
     ) -> None:
         self.solver, self.problems, self.budget, self.quality = solver, problems, budget, quality
         if not (solver.settings.verifier or solver.settings.outcome_verifier):

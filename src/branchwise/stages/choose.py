@@ -6,6 +6,7 @@ from statistics import fmean
 from branchwise.files import Row, write_json
 from branchwise.progress import notice
 from branchwise.reports.runs import voting_curves
+from branchwise.rows import SolveRow
 from branchwise.search.confidence import fit_calibration
 from branchwise.solver.choosing import Showing, choose
 from branchwise.stages.evaluation import Rewards, Searched, evaluate, rewards_of
@@ -65,6 +66,6 @@ def _choice(tried: dict[str, Searched], entry: SearchRun, rewards: Rewards | Non
     return choice
 
 
-def _showing(rows: list[Row], rewards: Rewards | None) -> Showing:
+def _showing(rows: list[SolveRow], rewards: Rewards | None) -> Showing:
     merits = rewards(rows) if rewards else [r["correct"] for r in rows if r["correct"] is not None]
     return Showing(fmean(merits or [0]), fmean(row["tokens"]["sampled"] for row in rows))

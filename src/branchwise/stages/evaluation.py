@@ -9,6 +9,7 @@ from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.journal import Journal
+from branchwise.rows import SolveRow
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.solver import Solver
 from branchwise.tasks.registry import load_task
@@ -19,7 +20,7 @@ from branchwise.workspace.run_plan import Evaluation
 from branchwise.workspace.sections import SearchRun
 from branchwise.workspace.solving import replay_stored, stage_solver
 
-Rewards = Callable[[Sequence[Row]], list[float]]
+Rewards = Callable[[Sequence[SolveRow]], list[float]]
 
 
 class Searched(NamedTuple):
@@ -28,7 +29,7 @@ class Searched(NamedTuple):
     solver: Solver
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SolveRow]:
         return [entry["row"] for journal in self.journals.values() for entry in journal]
 
 

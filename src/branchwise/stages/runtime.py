@@ -50,7 +50,7 @@ class StageRun:
         return self._inputs.key
 
     def scratch(self) -> Path:
-        return layout.PROGRESS / self._stage.name.replace("@", "-") / self.identify()
+        return layout.progress_of(self._stage.name) / self.identify()
 
     @contextmanager
     def resumable(self) -> Iterator[Path]:

@@ -215,6 +215,8 @@ class ProblemReader:
     ) -> Problem:
         task, options = self.task, options_of(record, self.columns)
         question, used = self._question(record, options)
+        if column_key(question).rstrip(":") in ("total", "totals", "grand total", "subtotal"):
+            raise InputError(f"{record.place}: '{question}' is a row of sums; delete that row")
         usual = [ANSWER_COLUMNS, *OTHER_ANSWERS, *(CHOSEN_OPTION if options else ())]
         answer = column(record, "answer", answer_name, *usual)
         worked = column(record, "solution", solution_name, task.solution_columns)

@@ -145,6 +145,8 @@ def labelled(rows: Sequence[Attempts], task: Task) -> Iterator[tuple[Problem, st
 def read_samples(path: Path, task: Task, columns: Columns) -> tuple[list[list[Sample]], list[int]]:
     """A list for each problem, and each one's group. Rows with one question are one problem."""
     rows = [*read_attempts(path, task, columns)]
+    if not any(row.solved or any(row.solutions) for row in rows):
+        raise InputError(f"{path}: no samples found, as every solution is empty")
     by_question: dict[str, list[Sample]] = defaultdict(list)
     for row, own in zip(rows, _verdicts(rows, task), strict=True):
         samples = _solved(row.record) if row.solved else _graded(row, task, own)

@@ -75,6 +75,10 @@ def inputs_of(stage: str) -> Path:
     return INPUTS / f"{stage}.json"
 
 
+def progress_of(stage: str) -> Path:
+    return PROGRESS / stage.replace("@", "-")
+
+
 def lineage_of(stage: str) -> Path:
     return LINEAGE / f"{stage}.json"
 

@@ -117,7 +117,8 @@ def replace_layers(parent: Any, names: Sequence[str], kind: type[Matrix]) -> Mat
     for name, weight in zip(names, weights, strict=True):
         setattr(parent, name, MatrixLayer(matrix, slice(start, start + len(weight)), is_transposed))
         start += len(weight)
-        if not isinstance(matrix, PlainMatrix):
+        # Adapters are merged in float32 and in place, and a tied weight would lose that.
+        if not isinstance(matrix, PlainMatrix) and weight.dtype != torch.float32:
             forget_pages(weight)
     return matrix
 

@@ -1,0 +1,48 @@
+"""A result as `solve` writes it, and as journals, votes and reports read it."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
+# No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
+Failure = Literal["unsampled", "pruned", "outvoted"]
+
+
+class _Judged(TypedDict):
+    answer: str | None
+    score: float | None
+    correct: bool | None
+    reward: NotRequired[float]
+    ungraded: NotRequired[str]
+
+
+class CandidateRow(_Judged):
+    solution: str
+    ballot: NotRequired[str]
+    tokens: NotRequired[int]
+    deviation: NotRequired[float]
+
+
+class TokensRow(TypedDict):
+    sampled: int
+    unique: int
+    policy_forward: int
+    verifier_forward: int
+
+
+class SolveRow(_Judged):
+    id: str
+    question: str
+    solution: str | None
+    status: Status
+    candidates: list[CandidateRow]
+    tokens: TokensRow
+    failure: Failure | None
+    confidence: NotRequired[float]
+    group: NotRequired[str]
+    seed: NotRequired[int]
+
+
+def ballots_of(row: SolveRow) -> list[tuple[CandidateRow, str]]:
+    """The candidates that vote, each with what it votes for."""
+    ballots = ((one, one["answer"]) for one in row["candidates"])
+    return [(one, one.get("ballot") or answer) for one, answer in ballots if answer is not None]
