@@ -161,8 +161,8 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
     assert "# Accuracy by number of samples, on test" in (own / "reports/results.md").read_text()
 
     # `solve` follows the choice.
-    summary = own / "reports/runs/best/summary.json"
-    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"chosen": "beam"}))
+    choice = own / "reports/choices/best.json"
+    choice.write_text(json.dumps(json.loads(choice.read_text()) | {"chosen": "beam"}))
     monkeypatch.chdir(own)
     solver = build_solver(workspace_for(None), None, None, None, None, None, None)
     assert solver.settings.method == "beam" and solver.solve("What is 1 plus 2?").candidates

@@ -173,7 +173,9 @@ def test_an_event_starts_the_gate_on_a_new_checkpoint(prefect, taught, tmp_path)
 
 def without_times(workspace):
     metrics = json.loads((workspace / "reports/metrics.json").read_text())
-    return {name: figures | {"seconds": None} for name, figures in metrics.items()}
+    # Of two runs that make the same draw, whichever comes second replays it.
+    work = dict.fromkeys(["seconds", "policy_forward", "verifier_forward", "replayed_tokens"])
+    return {name: figures | work for name, figures in metrics.items()}
 
 
 def test_a_scheduled_run_of_smoke_gives_what_dvc_repro_does(prefect, smoke, tmp_path):

@@ -31,7 +31,9 @@ def results(metrics: Named) -> Table:
             figures = (f"{score(versus, end):+.{digits}f}" for end in ("", "_low", "_high"))
             paired = "{} ({} to {}) vs {}".format(*figures, versus["run"])
         if rewarded:
-            more = [f"{run['policy_forward'] + run['verifier_forward']:.0f}"]
+            # What a replay leaves to compute says nothing of what the search costs.
+            forwarded = f"{run['policy_forward'] + run['verifier_forward']:.0f}"
+            more = ["replayed" if run.get("replayed_tokens") else forwarded]
         else:
             more = [_percent(run["coverage"]), _percent(run["precision"])]
         more += [str(run.get("ungraded", 0))] if ungraded else []

@@ -127,7 +127,7 @@ def ignore_outputs(root: Path) -> None:
     with (root / ".gitignore").open("a+", encoding="utf-8") as file:
         file.seek(0)
         if OUTPUTS not in file.read():
-            file.write("\n".join(["", OUTPUTS, *patterns, "!.gitkeep", ""]))
+            file.write("\n".join(["", OUTPUTS, *patterns, "!.gitkeep", "!*.dvc", ""]))
 
 
 def track_raw_files(root: Path, params: Params) -> None:
