@@ -172,8 +172,9 @@ def test_an_event_starts_the_gate_on_a_new_checkpoint(prefect, taught, tmp_path)
 
 
 def without_times(workspace):
-    metrics = json.loads((workspace / "reports/metrics.json").read_text())
-    # Of two runs that make the same draw, whichever comes second replays it.
+    # Of two runs that make the same draw, whichever comes second replays it, in other batches.
+    stored = (workspace / "reports/metrics.json").read_text()
+    metrics = json.loads(stored, parse_float=lambda number: round(float(number), 4))
     work = dict.fromkeys(["seconds", "policy_forward", "verifier_forward", "replayed_tokens"])
     return {name: figures | work for name, figures in metrics.items()}
 
