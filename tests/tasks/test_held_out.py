@@ -86,3 +86,14 @@ def test_copies_of_a_problem_do_not_narrow_an_interval():
     assert accuracy_interval(np.repeat(new, 8), groups) == pytest.approx(accuracy_interval(new))
     copied = paired_interval(np.repeat(new, 8), np.repeat(old, 8), groups)
     assert copied == pytest.approx(paired_interval(new, old))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_held_out_split_has_its_share_of_the_problems_however_they_are_grouped(seed):
+    things = ("apples", "pears", "plums", "figs", "nuts", "beans")
+    asked = [f"A shop has {n} {thing} and sells two of them" for thing in things for n in range(8)]
+    asked += [f"What is {n}?" for n in range(12)]
+    read = {"train": [(question, Problem(question, "1")) for question in asked]}
+    sizes = DataSettings(test_size=0.2, validation_size=0.1)
+    splits = make_splits(load_task("custom"), sizes, read, seed)
+    assert 12 <= len(splits["test"]) < 20 and 6 <= len(splits["validation"]) < 14

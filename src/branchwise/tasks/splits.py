@@ -1,5 +1,6 @@
 """Train, validation and test problems, and any further sets to evaluate on."""
 
+import bisect
 import itertools
 import random
 from collections import defaultdict
@@ -46,9 +47,9 @@ class DataSettings(Settings):
     the workspace's `seed`."""
     group: Grouping | None = None
     """What stays on one side of a split: copies of a `question`, or all questions with one
-    `pattern`, which differ only in names, numbers and punctuation. The sizes above count such
-    groups. Unset, it is `pattern`, except for generated problems and for a pattern that most
-    problems share."""
+    `pattern`, which differ only in names, numbers and punctuation. If it is set, the sizes above
+    count such groups. Unset, it is `pattern`, except for generated problems and for a pattern that
+    most problems share."""
     per_group: PositiveInt | None = None
     """The most problems kept of each group."""
     limit: dict[Name, PositiveInt] = {}
@@ -115,14 +116,22 @@ def make_splits(
     }
     alike = len(splits["train"]) - total
     together = f" ({alike} more are copies or twins of those; see data.group)" if alike else ""
+
+    def weight(group: Located) -> int:
+        """Sizes count the groups that the user asked for, and otherwise distinct questions."""
+        return 1 if data.group else len({identity(problem.question) for _, problem in group})
+
+    whole = sum(map(weight, train))
     for name, size in (("test", data.test_size), ("validation", data.validation_size)):
         if name not in splits:
-            count = int(size) if size >= 1 else max(1, round(size * total))
+            wanted = int(size) if size >= 1 else max(1, round(size * whole))
             free = [at for at, own in enumerate(train) if own[0][1].question not in in_prompt]
+            reached = [*itertools.accumulate(weight(train[at]) for at in free)]
+            count = bisect.bisect_left(reached, wanted) + 1
             if count >= len(train) or count > len(free):
                 raise InputError(
-                    f"data.{name}_size: holding out {count} of {len(train)} problems leaves "
-                    "none to train on" + together
+                    f"data.{name}_size: holding out {wanted} of {sum(map(weight, train))} problems "
+                    "leaves none to train on" + together
                 )
             splits[name] = [located for at in free[:count] for located in train[at]]
             taken = {*free[:count]}
