@@ -17,7 +17,7 @@ stages:
       cmd: python stages/trial.py ${key}
       meta: {gpus: 1, local: true}
       deps: ["inputs/trial@${key}.json", data/raw]
-      params: [seed, task, data, base, rollouts, "trials.${key}"]
+      params: [seed, task, data, base, rollouts.sampling, "trials.${key}"]
       outs: ["reports/trials/${key}.json"]
 
   read:
@@ -52,12 +52,27 @@ stages:
     params: [seed, base]
     outs: [models/base, reports/curves/base.json, reports/lineage/base.json]
 
+  # It writes the sizes that it settled into params.yaml, so it stays on the coordinator.
+  rung:
+    foreach: ${rungs}
+    do:
+      cmd: python stages/rung.py ${key}
+      meta: {gpus: 1, local: true}
+      deps:
+        - inputs/rung@${key}.json
+        - ${item.after}
+        - data/problems/train.jsonl
+        - data/problems/validation.jsonl
+      params: [seed, task, adapting, rollouts.sampling, "rungs.${key}"]
+      outs: ["rungs/${key}"]
+
   sft:
     cmd: python stages/sft.py
     meta: {gpus: 1}
     deps:
       - inputs/sft.json
       - models/base
+      - rungs
       - data/problems/train.jsonl
       - data/practice.jsonl
       - data/task.json
@@ -80,7 +95,7 @@ stages:
   samples:
     cmd: python stages/samples.py
     meta: {local: true}
-    deps: [inputs/samples.json, data/raw, data/problems]
+    deps: [inputs/samples.json, data/raw, data/problems, rungs]
     params: [task, data.columns, rollouts]
     outs: [data/samples.json]
 
@@ -255,6 +270,17 @@ stages:
       params: [seed, reward, search, "searches.${key}"]
       outs: ["reports/runs/${key}", "reports/lineage/search@${key}.json"]
 
+  evaluate-rung:
+    foreach: ${rungs}
+    do:
+      <<: *search
+      deps:
+        - inputs/evaluate-rung@${key}.json
+        - rungs/${key}
+        - data/problems
+      params: [seed, search, "searches.${recommended}"]
+      outs: ["reports/rungs/${key}"]
+
   collect:
     foreach: ${rounds}
     do:
@@ -280,6 +306,7 @@ stages:
         - inputs/distil@${key}.json
         - rounds/${key}/data/labels.parquet
         - models/base
+        - rungs
         - data/problems/train.jsonl
         - data/practice.jsonl
         - data/task.json
@@ -371,11 +398,12 @@ stages:
     deps:
       - inputs/report.json
       - reports/runs
+      - reports/rungs
       - reports/rounds
       - reports/baselines
       - reports/diagnostics
       - reports/lineage
-    params: [searches, rounds, baselines, recommended]
+    params: [searches, rungs, rounds, baselines, recommended]
     outs:
       - reports/plots
       - reports/tables

@@ -33,6 +33,9 @@ base:
   weight_decay: 0.05
   schedule: trapezoid
 
+adapting: {}
+rungs: {}
+
 sft:
   per_problem: 12
   replay: 9000  # practice games, so that the policy stays honest about games that miss

@@ -39,8 +39,9 @@ searches:
   best:
     verifier: probe
     calibrate: true  # gives each answer a confidence
-    choose:  # the first of those that do best on validation
+    choose:  # the cheapest that is not clearly worse than the best on validation
       weighted: {method: sample, n: 8}
+      greedy: {method: greedy, batch: 64}
       odds: {method: sample, n: 8, normalise: odds}
       majority: {method: sample, n: 8, aggregate: majority}
       beam: {method: beam, beam: 2, width: 4}

@@ -70,8 +70,8 @@ def test_twins_stay_on_one_side_of_a_split():
 def trial(taught, tmp_path):
     """The taught policy answers 19 to the prompt that it was taught with."""
 
-    def trial(answer_of, task, **sampling):
-        settings = recipe_params("probe") | {"base": {"model": str(taught[0])}, "task": task}
+    def trial(answer_of, task, recipe="probe", **sampling):
+        settings = recipe_params(recipe) | {"base": {"model": str(taught[0])}, "task": task}
         settings["data"]["files"]["train"] = str(write_problems(tmp_path / "in.csv", answer_of))
         settings["rollouts"]["sampling"] = {"temperature": 0.1, "max_tokens": 16} | sampling
         params = Params.parse(settings)
@@ -112,6 +112,17 @@ def test_a_hopeless_trial_stops_with_advice(trial, gold, sampling, advice):
         trial(lambda _: gold, TAUGHT, **sampling)
 
 
+def test_a_failed_trial_shows_samples(trial, capsys):
+    with pytest.raises(InputError):
+        trial(lambda _: 20, TAUGHT)
+    assert "sample: 'The answer is 19.'\n      gold: '20'" in capsys.readouterr().err
+
+
+def test_with_rungs_a_hopeless_trial_goes_on_and_sizes_the_run(trial):
+    changes, _ = trial(lambda _: 20, TAUGHT, "adapt")
+    assert changes["data.limit.test"] >= changes["data.limit.validation"] > 40
+
+
 def test_init_takes_a_model_and_a_file(cli, models, tmp_path):
     (tmp_path / "Quiz.TSV").write_text("Aufgabe\tLösung\nQ?\t1\n")
     arguments = ["init", "w", "--model", models()[0], "--data", "Quiz.TSV"]
@@ -143,7 +154,9 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
     assert "60 problems" in shell(check, tmp_path)
     own = Path(shell(make + "pwd", tmp_path).splitlines()[-1])
     short = {"max_tokens": 24, "dtype": "float32"}  # the tiny model's context is small
-    change_params(own, {"rollouts.sampling": short, "search": short, "trials.first.least": 0.01})
+    rungs = {name: Params.load(own / "params.yaml").rungs[name] for name in ("imitate", "round1")}
+    fewer = {"rungs": {name: rung.model_dump(exclude_unset=True) for name, rung in rungs.items()}}
+    change_params(own, {"rollouts.sampling": short, "search": short} | fewer)
     assert shell(repro, own).count("What limits 'best' now") == 1
     assert "What limits 'best' now" in shell(report, own) and "nswer" in shell(solve, own)
     with running("bash", "-c", serve, cwd=own):
@@ -157,15 +170,16 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
         assert metrics[name]["replayed_tokens"] == metrics[name]["tokens"] > 0
         assert metrics[name]["policy_forward"] == metrics[name]["verifier_forward"] == 0
     choices = metrics["best"]["choices"]
-    assert choices[metrics["best"]["chosen"]]["score"] == max(c["score"] for c in choices.values())
+    assert choices[metrics["best"]["chosen"]]["score"] >= choices["greedy"]["score"]
+    assert metrics["best"]["recommended"] and metrics["untouched"]["policy"] == "models/base"
     assert "# Accuracy by number of samples, on test" in (own / "reports/results.md").read_text()
 
     # `solve` follows the choice.
     choice = own / "reports/choices/best.json"
-    choice.write_text(json.dumps(json.loads(choice.read_text()) | {"chosen": "beam"}))
+    choice.write_text(json.dumps(json.loads(choice.read_text()) | {"chosen": "warm-8"}))
     monkeypatch.chdir(own)
     solver = build_solver(workspace_for(None), None, None, None, None, None, None)
-    assert solver.settings.method == "beam" and solver.solve("What is 1 plus 2?").candidates
+    assert solver.settings.temperature == 1 and solver.solve("What is 1 plus 2?").candidates
 
     # A round's policy gets a probe of its own, and so does a head on it.
     distil = {"steps": 2, "learning_rate": 1e-2}

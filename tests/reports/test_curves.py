@@ -1,5 +1,6 @@
 """`branchwise curves`, and the pools that searches replay."""
 
+import functools
 import itertools
 import json
 from statistics import fmean
@@ -19,7 +20,7 @@ from branchwise.reports.adaptive import beta_stops, window_stops
 from branchwise.reports.curves import curves
 from branchwise.search.settings import SearchSettings
 from branchwise.search.stopping import is_settled, wave_size
-from branchwise.search.voting import parties
+from branchwise.search.voting import parties, vote, vote_weights
 from branchwise.tasks.registry import TaskSettings, load_task
 from branchwise.tasks.samples import Sample
 
@@ -104,6 +105,37 @@ def test_curves_agree_with_trying_every_subset(drawn):
         )
         expected = by_enumeration(samples, row["rule"], row["n"])
         assert row["accuracy"] == pytest.approx(expected, abs=1e-9 if exact else 0.04)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a", "b", "c", None]), st.integers(-4, 4)),
+        min_size=1,
+        max_size=5,
+    )
+)
+def test_curves_of_votes_against_an_answer_agree_too(drawn):
+    samples = [Sample(answer, answer == "a", score / 4) for answer, score in drawn]
+    for row in curves([samples], str.__eq__):
+        assert row["accuracy"] == pytest.approx(by_enumeration(samples, row["rule"], row["n"]))
+
+
+def test_doubtful_solutions_vote_against_their_answer():
+    ballots, scores = ["a", "a", "a", "b"], [0.7, 0.1, 0.1, 0.6]
+
+    def winner(**settings):
+        given = {"settings": SearchSettings(**settings), "score_range": (0, 1)}
+        return ballots[vote(ballots, None, scores, functools.partial(vote_weights, **given))]
+
+    assert winner() == winner(normalise="odds") == winner(normalise="logit", neutral=0.05) == "a"
+    assert winner(normalise="logit") == "b"
+
+
+def test_the_greedy_solution_can_be_the_first_of_a_vote(models):
+    greedy = Solver(models()[0], max_tokens=12)
+    mixed = greedy.variant(method="sample", n=4, with_greedy=True, temperature=3)
+    first, *others = (one.solution for one in mixed.solve("Why?").candidates)
+    assert first == greedy.solve("Why?").candidates[0].solution not in others and len(others) == 3
 
 
 def test_the_rows_of_solve_give_tokens_and_its_own_accuracy(cli, taught, tmp_path):

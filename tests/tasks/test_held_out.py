@@ -97,3 +97,9 @@ def test_a_held_out_split_has_its_share_of_the_problems_however_they_are_grouped
     sizes = DataSettings(test_size=0.2, validation_size=0.1)
     splits = make_splits(load_task("custom"), sizes, read, seed)
     assert 12 <= len(splits["test"]) < 20 and 6 <= len(splits["validation"]) < 14
+
+
+def test_sums_of_any_length_in_one_wording_are_different_problems():
+    sums = [" + ".join([str(n)] * (2 + n % 3)) for n in range(60)]
+    questions = [f"Work out the following sum, and state it: {one} =" for one in sums]
+    assert len({*groups_of(questions)}) == 60

@@ -1,10 +1,12 @@
 """Value targets, the uncertainty head, and training on real tiny models."""
 
+import itertools
 import json
 import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from tiny import QUESTIONS, make_policy, tokenizer
 
 from branchwise import Problem, Solver
@@ -12,7 +14,7 @@ from branchwise.models.cards import Uncertainty
 from branchwise.models.loading import load_model
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.registry import TaskSettings, describe
-from branchwise.training import loop, packing, sft
+from branchwise.training import flat, loop, packing, sft
 from branchwise.training.batches import ByLength
 from branchwise.training.examples import IGNORED, imitation_examples
 from branchwise.training.optimisers import Muon
@@ -302,6 +304,7 @@ def test_sft_learns_the_same_when_it_forwards_the_prompts_opening_once(
     (base / "config.json").write_text(json.dumps(config | {k: 0.0 for k in config if "pdrop" in k}))
     problems = [Problem(f"{QUESTIONS[0]} {one}", solutions=("19\nyes",)) for one in QUESTIONS[:6]]
     settings = SftSettings(steps=4, learning_rate=1e-2, lora=lora, precision="float32", warmup=0)
+    monkeypatch.setattr(sft, "can_flatten", lambda _: False)
     shared, real = [], sft.opening_with
     monkeypatch.setattr(sft, "opening_with", lambda *given: shared.append(1) or real(*given))
     losses = []
@@ -386,3 +389,51 @@ def test_batches_by_length_hold_each_example_once_and_need_little_padding():
     assert sorted(order) == list(range(203)) and padded < 1.15 * sum(lengths)
     sampler.set_epoch(1)
     assert list(sampler) != order
+
+
+@pytest.mark.parametrize(
+    "architecture, lora, accumulation",
+    [("llama", {}, 1), ("llama", {"top_layers": 1}, 2), ("qwen3", {}, 1), ("smollm3", {}, 1)],
+)
+def test_the_flat_pass_trains_the_adapter_that_trl_trains(
+    models, tmp_path, monkeypatch, architecture, lora, accumulation
+):
+    solutions = itertools.cycle(["19\nyes", "no", "The answer is 19."])
+    problems = [Problem(one, solutions=(next(solutions),)) for one in QUESTIONS[:12]]
+    settings = SftSettings(
+        steps=4, batch_size=3, accumulation=accumulation, lora=lora, precision="float32"
+    )
+    base, losses, weights = models(architecture)[0], [], []
+    assert sft._can_train_flat(base, settings)
+    for name in ("flat", "stock"):
+        folders = tmp_path / name, None, tmp_path / f"scratch-{name}"
+        losses.append(
+            [p["loss"] for p in fine_tune(base, problems, [], TASK, settings, 0, *folders)]
+        )
+        weights.append(load_file(folders[0] / "adapter_model.safetensors"))
+        monkeypatch.setattr(sft, "can_flatten", lambda _: False)
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+    torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
+    assert max(one.abs().max() for name, one in weights[0].items() if "lora_B" in name) > 1e-3
+
+
+def test_gradients_through_int8_weights_point_the_same_way(models, codec, monkeypatch):
+    base = models("llama")[0]
+    adapted = loop.with_lora(load_model(base), Lora(), base, "CAUSAL_LM")
+    problems = [Problem(one, solutions=("19\nyes",)) for one in QUESTIONS[:4]]
+    batch, gradients = flat.collate_flat(imitation_examples(problems, codec, 99)), []
+    monkeypatch.setattr(flat, "suits_int8", lambda _: True)
+    for precision in ("float32", "auto"):
+        loss = flat.FlatModel(adapted, precision).loss(batch)
+        found = torch.autograd.grad(loss, [w for w in adapted.parameters() if w.requires_grad])
+        gradients.append(torch.cat([one.flatten() for one in found]))
+    assert 0.99 < torch.cosine_similarity(*gradients, dim=0) < 1
+
+
+def test_an_adapter_learns_faster_than_whole_weights_unless_told_otherwise(models):
+    model = load_model(models()[0])
+    assert loop.learning_rate(model, SftSettings()) == 2e-5
+    assert loop.learning_rate(model, SftSettings(lora={})) == 1e-3
+    assert loop.learning_rate(model, SftSettings(lora={}, learning_rate=0.5)) == 0.5
+    model.config.hidden_size = 4096
+    assert loop.learning_rate(model, SftSettings(lora={})) == pytest.approx(3.3e-4, rel=0.02)

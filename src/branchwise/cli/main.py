@@ -76,8 +76,8 @@ def init(
         str | None,
         Option(
             metavar="NAME",
-            help="probe, custom, code, default or smoke; a paper's or an experiment's recipe; "
-            "or a .yaml file of your own.",
+            help="adapt, probe, custom, code, default or smoke; a paper's or an experiment's "
+            "recipe; or a .yaml file of your own.",
         ),
     ] = None,
     model: Annotated[
@@ -87,11 +87,22 @@ def init(
         Path | None, Option(metavar="FILE", help="Your problems, with their answers.")
     ] = None,
     column: ColumnOption = None,
+    hours: Annotated[
+        float | None, Option(metavar="H", help="The time to spend on improving it; 1 by default.")
+    ] = None,
+    grader: GraderOption = None,
+    context: Annotated[
+        Path | None, Option(metavar="FILE", help="Text for every prompt, such as a schema.")
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="A larger model for unsolved problems, or MODEL@URL."),
+    ] = None,
 ) -> None:
     """Make a workspace in which `dvc repro` runs."""
     from branchwise.cli.workspaces import run_init
 
-    run_init(folder, recipe, model, data, column)
+    run_init(folder, recipe, model, data, column, hours, grader, context, teacher)
 
 
 @app.command()
@@ -143,6 +154,7 @@ def solve(
     settings: SetOption = None,
     round: RoundOption = None,
     column: ColumnOption = None,
+    grader: GraderOption = None,
     trees: Annotated[Path | None, Option(metavar="FILE", help="Save the search trees.")] = None,
 ) -> None:
     """Solve one question, or a file of them. In a workspace, its models are the default."""
@@ -153,6 +165,7 @@ def solve(
         raise InputError("give either a question or --input FILE")
     check_outputs(input, output, trees)
     workspace = workspace_for(task, policy, verifier)
+    settings = [*(settings or ()), *[f"task.grader={grader}"] * bool(grader)]
     solver = build_solver(workspace, task, policy, verifier, method, seed, settings, round)
     if input is not None:
         solve_file(solver, input, columns_of(column, workspace, input), limit, output, trees)

@@ -8,6 +8,7 @@ from branchwise.cli import options
 from branchwise.errors import InputError, printable
 from branchwise.files import write_jsonl
 from branchwise.journal import journal_beside
+from branchwise.models.cards import PolicyCard
 from branchwise.progress import notice
 from branchwise.search.declaration import METHODS, declared
 from branchwise.search.usage import ignoring
@@ -23,6 +24,7 @@ from branchwise.workspace.rounds import Home
 from branchwise.workspace.run_plan import best_round, round_calibration
 from branchwise.workspace.solving import keeping_draws
 
+LEARNED_POSING = {"prompt", "examples", "shots"}
 _WHY = {
     "no_answer": "no finished solution states one",
     "unfinished": "no path finished within depth and max_tokens",
@@ -48,8 +50,8 @@ def build_solver(
     given = options.assignments("--set", assigned)
     typed = [*given]
     task_settings = options.task_settings(workspace, task)
-    for key in [key for key in given if key.startswith("task.") or key in FORMAT_KEYS]:
-        task_settings[key.removeprefix("task.")] = given.pop(key)
+    posing = [key for key in given if key.startswith("task.") or key in FORMAT_KEYS]
+    asked = {key.removeprefix("task."): given.pop(key) for key in posing}
     if method:
         given["method"] = method
     if verifiers:
@@ -70,16 +72,24 @@ def build_solver(
         defaults = keeping_draws(defaults, workspace.root) if keep_draws else defaults
         given = workspace.params.solver_arguments(defaults | given, workspace.root, home.verifiers)
         seed = workspace.params.seed if seed is None else seed
-        if policy is None:
-            policy = str(workspace.root / home.policy)
-            if not Path(policy).is_dir():
-                raise InputError(f"{policy} is not there yet: run `dvc repro`, or name a --policy")
+        policy = policy or _workspace_policy(workspace, defaults.get("policy"), home)
+        if workspace.params.rungs and (card := PolicyCard.find(policy)):  # it learned its own
+            task_settings |= {key: card.task[key] for key in card.task.keys() & LEARNED_POSING}
     if policy is None:
         raise InputError("name a model with --policy, or run this in a workspace for the task")
-    solver = Solver(policy, task=task_settings, seed=seed or 0, **given)
+    solver = Solver(policy, task=task_settings | asked, seed=seed or 0, **given)
     if warning := ignoring(solver.settings, typed):
         notice(f"warning: {warning}")
     return solver
+
+
+def _workspace_policy(workspace: options.Workspace, named: str | None, home: Home) -> str:
+    """`named` is a search's own policy."""
+    if named and not layout.is_output(named):
+        return str(folder) if (folder := workspace.root / named).is_dir() else named
+    if not (folder := workspace.root / (named or home.policy)).is_dir():
+        raise InputError(f"{folder} is not there yet: run `dvc repro`, or name a --policy")
+    return str(folder)
 
 
 def _best_home(workspace: options.Workspace, round: str | None) -> Home:

@@ -1,9 +1,12 @@
 """`branchwise init`, `upgrade` and `fetch`."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
+
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from branchwise.cli.options import columns_of, required_workspace
 from branchwise.errors import InputError
@@ -23,19 +26,40 @@ from branchwise.workspace.template import why_outdated
 
 
 def run_init(
-    folder: Path, recipe: str | None, model: str | None, data: Path | None, column: list[str] | None
+    folder: Path,
+    recipe: str | None,
+    model: str | None,
+    data: Path | None,
+    column: list[str] | None,
+    hours: float | None = None,
+    grader: str | None = None,
+    context: Path | None = None,
+    teacher: str | None = None,
 ) -> None:
     columns = columns_of(column, None, None)
     if (model or data) and recipe in (None, "custom"):
-        is_code = data and _holds_tests(data, columns)
+        is_code = grader == "code" or (data and not grader and _holds_tests(data, columns))
         recipe = create.CODE_RECIPE if is_code else create.OWN_RECIPE
     changes: dict[str, Any] = {}
     if model:
-        changes["base"] = {"model": _model_name(model)}
+        changes["base"] = {"model": _model_name("--model", model)}
     if column:
         changes["data.columns"] = columns.model_dump(exclude_none=True)
+    if grader:
+        changes["task.grader"] = grader
+    if context:
+        changes["task.system"] = _context(context)
+    if hours is not None:
+        changes["hours"] = hours
+    if teacher:
+        changes["adapting.teacher"] = _teacher(teacher)
+    settings = create.recipe_params(recipe or create.DEFAULT_RECIPE)
+    if (hours is not None or teacher) and not settings.get("rungs"):
+        raise InputError(
+            f"--hours and --teacher need a recipe with rungs, such as {create.OWN_RECIPE}"
+        )
     if data:
-        _check_problems(data, create.recipe_params(str(recipe)), columns)
+        _check_problems(data, settings, columns, grader)
     if not create.init(folder, recipe, changes, data):
         print(f"{folder} is a workspace already.")
         if reason := why_outdated(folder):
@@ -50,13 +74,31 @@ def run_init(
     print("\n  ".join(["Made the workspace. Next:", *steps, "dvc repro"]))
 
 
-def _model_name(model: str) -> str:
+def _model_name(option: str, model: str) -> str:
     """Stages run in the workspace, so a folder is named in full."""
     if Path(model).is_dir():
         return str(Path(model).resolve())
     if not is_hub_id(model):
-        raise InputError(f"--model {model}: no such folder, and it is no Hub id")
+        raise InputError(f"{option} {model}: no such folder, and it is no Hub id")
     return model
+
+
+def _teacher(teacher: str) -> dict[str, Any]:
+    """A served one is named MODEL@URL."""
+    if served := re.fullmatch(r"(.+?)@(https?://.+)", teacher):
+        return {"policy": served[1], "backend": "chat", "urls": [served[2]]}
+    return {"policy": _model_name("--teacher", teacher), "dtype": "auto", "batch": 32}
+
+
+def _context(file: Path) -> str:
+    try:
+        text = file.read_text("utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "it is not text in UTF-8")
+        raise InputError(f"--context {file}: {cause}") from None
+    if not text:
+        raise InputError(f"--context {file} is empty")
+    return LiteralScalarString(text) if text.replace("\n", "").isprintable() else text
 
 
 def _holds_tests(data: Path, columns: Columns) -> bool:
@@ -69,9 +111,9 @@ def _holds_tests(data: Path, columns: Columns) -> bool:
     return bool(names & {*TESTS}) and not (columns.answer or names & answers)
 
 
-def _check_problems(data: Path, recipe: Any, columns: Columns) -> None:
+def _check_problems(data: Path, recipe: Any, columns: Columns, grader: str | None) -> None:
     """Now, while the user is still at hand. Any answer is readable as text."""
-    grader = "code" if recipe["task"].get("grader") == "code" else "text"
+    grader = grader or ("code" if recipe["task"].get("grader") == "code" else "text")
     task = load_task(TaskSettings.parse({**recipe["task"], "grader": grader}))
     if grader == "code":
         check_sandbox()

@@ -9,7 +9,6 @@ from branchwise.workspace.dvc_graph import Stage
 
 FIRST_RECORD = Path(__file__).with_name("first_template.json")  # as 0.1 would have written it
 CODE_LINK = "src/branchwise"  # through which its stages depended on the installed code
-NEW_SECTIONS = ("trials", "pools")  # that dvc.yaml goes through
 OLD_LINEAGE = "lineage.json"  # in the folder of each model and run
 
 

@@ -27,6 +27,7 @@ from branchwise.workspace.run_plan import evaluations
 from branchwise.workspace.template import template_files, write_record
 
 PLAN = layout.PROGRESS / "upgrade.json"
+NEW_SECTIONS = ("trials", "pools", "adapting", "rungs")  # that dvc.yaml reads
 
 
 class Upgraded(NamedTuple):
@@ -38,7 +39,10 @@ class Upgraded(NamedTuple):
 def upgrade(root: Path, keep_results: bool = True) -> Upgraded:
     file = root / layout.PARAMS
     raw = read_yaml(file)
-    params = change_params(root, {name: {} for name in from_0_1.NEW_SECTIONS if name not in raw})
+    missing = [name for name in NEW_SECTIONS if name not in raw]
+    if raw.get("trials") and "sampling" not in raw.get("rollouts", {}):
+        missing.append("rollouts.sampling")
+    params = change_params(root, {name: {} for name in missing})
     if has_aliases(file):
         write_yaml(file, without_aliases(read_yaml(file, keep_comments=True)))
     notes = replace_template(root)

@@ -141,6 +141,8 @@ def _vote(
     party: np.ndarray, weights: np.ndarray, rightness: np.ndarray, orders: np.ndarray
 ) -> np.ndarray:
     """The twin of `voting.vote`, for all orders at once. Parties that tie share the win."""
+    if (weights < 0).any():
+        return _signed_vote(party, weights, rightness, orders)
     rows, shape = np.arange(len(party))[:, None], (len(party), len(orders))
     totals = np.full((*shape, party.max() + 2), -np.inf)  # the last is that of no party
     top, leaders, merit = np.full(shape, -np.inf), np.zeros(shape), np.zeros(shape)
@@ -155,6 +157,24 @@ def _vote(
         merit = np.where(overtakes, rightness[:, drawn], merit + joins * rightness[:, drawn])
         totals[cell], top = after, np.maximum(top, after)
         chances[:, n] = (merit / np.maximum(leaders, 1)).mean(axis=1)
+    return chances
+
+
+def _signed_vote(
+    party: np.ndarray, weights: np.ndarray, rightness: np.ndarray, orders: np.ndarray
+) -> np.ndarray:
+    """Slower, as a vote against the leader means that all parties have to be looked at again."""
+    rows, shape = np.arange(len(party))[:, None], (len(party), len(orders), party.max() + 2)
+    totals, merits = np.full(shape, -np.inf), np.zeros(shape)
+    chances = np.zeros_like(weights)
+    for n, drawn in enumerate(orders.T):
+        cell = rows, np.arange(len(orders)), party[:, drawn]
+        totals[cell] = np.nan_to_num(totals[cell], neginf=0) + weights[:, drawn]
+        merits[cell] = rightness[:, drawn]
+        standing = totals[..., :-1]
+        leads = np.isfinite(standing) & (standing >= standing.max(axis=2, keepdims=True) - TIE)
+        won = (merits[..., :-1] * leads).sum(axis=2) / np.maximum(leads.sum(axis=2), 1)
+        chances[:, n] = won.mean(axis=1)
     return chances
 
 

@@ -24,6 +24,8 @@ def results(metrics: Named) -> Table:
     more = ["forward passes"] if rewarded else ["coverage %", "precision %"]
     ungraded = ["ungraded"] if any(run.get("ungraded") for run in metrics.values()) else []
     rows = [[*header, "paired difference", *more, *ungraded, TOKENS, "seconds per problem"]]
+    is_counted = any(run.get("operations") for run in metrics.values())
+    rows[0] += ["GFLOP per problem"] * is_counted
     for name, run in metrics.items():
         own, low, high = (f"{score(run, end):.{digits}f}" for end in ("", "_low", "_high"))
         paired = ""
@@ -37,7 +39,9 @@ def results(metrics: Named) -> Table:
         else:
             more = [_percent(run["coverage"]), _percent(run["precision"])]
         more += [str(run.get("ungraded", 0))] if ungraded else []
-        cost = f"{run['tokens']:.0f}", f"{run['seconds'] / run['problems']:.3g}"
+        cost = [f"{run['tokens']:.0f}", f"{run['seconds'] / run['problems']:.3g}"]
+        operations = run.get("operations")
+        cost += [f"{float(f'{operations / 1e9:.3g}'):g}" if operations else ""] * is_counted
         rows.append([name, run["split"], own, f"{low} to {high}", paired, *more, *cost])
     return rows
 
@@ -126,12 +130,12 @@ def improvement(metrics: Named, work: Named) -> Table:
             cells.append(f"{score(run):.{decimals}f}" if run else "")
             if kind in ("greedy", "search"):
                 is_first = kind in cost  # the first models name their own runs
-                cells.append("" if is_first or "versus" not in run else _change(run["versus"]))
+                cells.append("" if is_first or "versus" not in run else change_of(run["versus"]))
         rows.append([name, *cells, f"{cost['sampled']:,}", f"{cost['seconds']:.0f}"])
     return rows
 
 
-def _change(versus: Row) -> str:
+def change_of(versus: Row) -> str:
     gain = interval_of(versus)
     return f"{Scale('reward' in versus).change(gain)}, {verdict(gain)}"
 

@@ -9,9 +9,12 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+KEPT_FREE, MOST_MAPPINGS = 256 << 20, 65536  # the second is glibc's default
 PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
 
@@ -44,8 +47,22 @@ def tune_process() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # glibc would hand each freed tensor back to the kernel, and fault the next one in again.
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 256 << 20)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, KEPT_FREE)
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+@contextmanager
+def keeping_free_memory() -> Iterator[None]:
+    """For training, whose every step frees all its activations, and needs as much again."""
+    mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else lambda *_: 0
+    mallopt(M_TRIM_THRESHOLD, -1)
+    mallopt(M_MMAP_MAX, 0)
+    try:
+        yield
+    finally:
+        mallopt(M_TRIM_THRESHOLD, KEPT_FREE)
+        mallopt(M_MMAP_MAX, MOST_MAPPINGS)
+        return_free_memory()
 
 
 def return_free_memory() -> None:

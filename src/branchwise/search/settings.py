@@ -1,7 +1,9 @@
 """Every setting of a search: the tree's, and the options that the built-in methods declare."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import model_validator
 
 from branchwise.search.declaration import METHODS, Declaration, declared
 from branchwise.search.tree_settings import TreeSettings
@@ -26,6 +28,12 @@ class SearchSettings(_BuiltIn):
             return with_options(values, "options", name, own, cls.model_fields)
         return values
 
+    @model_validator(mode="after")
+    def _check_sharing(self) -> Self:
+        if self.with_greedy and self.file_budget:
+            raise ValueError("with_greedy and file_budget do not work together")
+        return self
+
     @property
     def traits(self) -> Declaration:
         return declared(self.method)
@@ -37,4 +45,5 @@ class SearchSettings(_BuiltIn):
     @property
     def has_fixed_samples(self) -> bool:
         """Whether the candidates are independent samples, whose number no answer decides."""
-        return self.traits.independent and self.early_stop == "none" and not self.file_budget
+        varies = self.early_stop != "none" or self.file_budget or self.with_greedy
+        return self.traits.independent and not varies

@@ -79,9 +79,12 @@ class TreeSettings(Settings):
     aggregate: str | None = None
     """How the answer is chosen: `majority`, `best`, `weighted`, `lcb`, `top1`, or your own
     `module:function`. Unset, it is `weighted` with a verifier and `majority` without."""
-    normalise: Literal["range", "minmax", "odds"] = "range"
+    normalise: Literal["range", "minmax", "odds", "logit"] = "range"
     """How a score becomes the weight of a vote: as a probability p, spread from 0 to 1 over the
-    candidates, or as the odds p / (1 − p)."""
+    candidates, as the odds p / (1 − p), or as the log-odds less those of `neutral`."""
+    neutral: float = Field(0.2, gt=0, lt=1)
+    """For `logit`, the score that counts for nothing. A solution below it votes against its own
+    answer."""
     sharpness: float = Field(1.0, gt=0, le=16)
     """The power to which weights are raised. The higher it is, the nearer the vote comes to
     `best`."""

@@ -67,4 +67,7 @@ def vote_weights(
     weights = np.clip((values - low) / (high - low), 0, 1) if high > low else np.ones_like(values)
     if settings.normalise == "odds":
         weights = weights / (1 - np.minimum(weights, SUREST))
-    return weights**settings.sharpness
+    if settings.normalise == "logit":  # Kuang et al. 2025
+        chances = np.clip(weights, 1 - SUREST, SUREST)
+        weights = np.log(chances / (1 - chances) * (1 - settings.neutral) / settings.neutral)
+    return np.asarray(np.sign(weights) * np.abs(weights) ** settings.sharpness)

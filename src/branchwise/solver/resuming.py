@@ -1,5 +1,7 @@
 """Solving many problems so that an interrupted run continues where it stopped."""
 
+import itertools
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -64,14 +66,20 @@ def journalled(
     work: Callable[[Problem, Tree], Search[Row]],
     scratch: Path,
     label: str,
+    most_seconds: float = math.inf,
 ) -> Journal:
     """A stage's own `work` on each problem. Each row gains its `seconds`.
 
-    `scratch` is named for the stage's inputs, and `label` tells its journals apart.
+    `scratch` is named for the stage's inputs, and `label` tells its journals apart. After
+    `most_seconds`, over all attempts, no further problem is begun.
     """
 
     def rows(todo: list[int]) -> Iterator[tuple[int, Row]]:
-        for done, seconds in _timed(solver, solver.run((problems[i] for i in todo), work)):
+        earlier = {} if math.isinf(most_seconds) else {i: e["seconds"] for i, e in journal.items()}
+        end = time.perf_counter() + most_seconds - sum(earlier.values())
+        begun = max(earlier, default=0)
+        due = itertools.takewhile(lambda i: i <= begun or time.perf_counter() < end, todo)
+        for done, seconds in _timed(solver, solver.run((problems[i] for i in due), work)):
             yield done.index, done.output | {"seconds": seconds + done.tree.replayed_seconds}
 
     journal = Journal(scratch / label.replace(" ", "-"), solver.models.identity)

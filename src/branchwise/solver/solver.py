@@ -106,6 +106,8 @@ class Solver:
         """The other solver's search, on this one's loaded models."""
         own, wanted, embedder = self.settings, other.settings, self.load().embedder
         verifiers = {"verifier", "outcome_verifier"}
+        if other.policy != self.policy:
+            raise InputError("it runs another policy than the one that is loaded")
         if wanted.has_verifier and any(getattr(own, k) != getattr(wanted, k) for k in verifiers):
             raise InputError("it needs other verifiers than those that are loaded")
         if wanted.needs_embedder and embedder and embedder.name != wanted.embedder:

@@ -36,6 +36,8 @@ class Supply:
             ThinkingLimits(tree, engine.policy.codec) if settings.limits_thinking else None
         )
         in_waves = declared(settings.method).independent and settings.early_stop != "none"
+        # A greedy draw is unlike those after it.
+        in_waves = in_waves and not getattr(settings, "with_greedy", False)
         self._looks_ahead = looks_ahead and in_waves and not (settings.budget or self._thinking)
         self._ahead: dict[int, list[Step]] = {}  # by key
 

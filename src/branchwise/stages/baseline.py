@@ -10,7 +10,7 @@ from branchwise.data.settings import CollectSettings
 from branchwise.files import Row, atomic, write_json
 from branchwise.models.loading import load_model
 from branchwise.stages.distil import distil
-from branchwise.stages.runtime import StageRun, policy_codec, stored_task
+from branchwise.stages.runtime import StageRun, policy_codec, task_of
 from branchwise.tables import load_table, rows_of, write_table
 from branchwise.tasks.store import load_problems
 from branchwise.training.examples import save_policy
@@ -55,7 +55,7 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
             changes = changes.model_copy(update={"favour_hard": False})
         return distil(params, changes, rows, output, scratch) | sampled
 
-    problems, task, codec = load_problems(layout.TRAIN), stored_task()["task"], policy_codec()
+    problems, task, codec = load_problems(layout.TRAIN), task_of(layout.POLICY), policy_codec()
     online = settings.sampling | {"method": "sample", "keep_draws": ""}  # as the weights move
     solver = stage_solver(params, layout.POLICY, online, seed)
     outcomes = Outcomes(solver.task, params.reward_in(), problems)

@@ -6,20 +6,22 @@ from pathlib import Path
 from branchwise.data.collect import best_solutions
 from branchwise.files import Row, atomic
 from branchwise.progress import notice
-from branchwise.stages.runtime import StageRun, found_so_far, stored_task
+from branchwise.stages.runtime import StageRun, found_so_far, task_of
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.training.sft import fine_tune
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import DistilSettings, overridden
+from branchwise.workspace.rungs import last_kept, policy_of, records
 
 
 def distil(
     params: Params, changes: DistilSettings, labelled: Iterable[Row], output: Path, scratch: Path
 ) -> Row:
     """Returns the loss curve, and how much it learned from."""
-    task, seed = stored_task()["task"], params.seed
+    start = policy_of(last_kept(records(params.rungs)))
+    task, seed = task_of(start), params.seed
     checkable = load_task(params.task).checkable
     found = best_solutions(labelled, changes.keep, checkable, seed, changes.favour_hard)
     solutions = sum(len(problem.solutions) for problem in found)
@@ -27,7 +29,7 @@ def distil(
     data = load_problems(layout.TRAIN), load_problems(layout.PRACTICE)
     settings = overridden(params.sft, changes)
     with atomic(output) as policy:
-        curve = fine_tune(layout.BASE, *data, task, settings, seed, policy, None, scratch, found)
+        curve = fine_tune(start, *data, task, settings, seed, policy, None, scratch, found)
     return {"curve": curve, "found_solutions": solutions, "found_problems": len(found)}
 
 

@@ -36,6 +36,7 @@ def launch(name: str, entry: str | None = None) -> None:
             homes = [
                 layout.BASE.parent,
                 layout.ROUNDS,
+                layout.RUNGS,
                 layout.PROGRESS,
                 Path(run.params.base.model or layout.BASE),
             ]

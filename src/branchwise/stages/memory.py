@@ -31,6 +31,8 @@ def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str,
 
     needs = {"sft": training(params.sft)} if params.sft.epochs or params.sft.steps else {}
     needs |= {f"verifiers.{n}": training(v) for n, v in params.verifiers.items() if not v.is_probe}
+    if params.rungs:
+        needs["adapting.training"] = training(params.adapting.training)
     if params.rounds or any(baseline.distils for baseline in params.baselines.values()):
         needs["iteration.distil"] = training(overridden(params.sft, params.iteration.distil))
     for name, baseline in params.baselines.items():

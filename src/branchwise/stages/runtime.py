@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.files import Row, read_versioned, remove, write_json
+from branchwise.models.cards import PolicyCard
 from branchwise.progress import notice
 from branchwise.runtime.distributed import wait_for_all
 from branchwise.runtime.shards import current_shard, training_rank
@@ -78,10 +79,14 @@ class StageRun:
         if leads:
             remove(scratch)
 
+    @property
+    def seconds(self) -> float:
+        """Of this attempt."""
+        return time.perf_counter() - self._started
+
     def save_work(self, path: Path, figures: Row) -> None:
         """What a stage of a round or a baseline did, with the seconds that this attempt took."""
-        seconds = time.perf_counter() - self._started
-        write_json(path, {"format_version": 1, "seconds": seconds} | figures)
+        write_json(path, {"format_version": 1, "seconds": self.seconds} | figures)
 
     def record_lineage(self) -> None:
         """If the stage lists that among its outputs. Inputs are named by their content."""
@@ -110,10 +115,16 @@ def stored_task() -> Row:
     return {"needs_gold": stored.get("checkable", True)} | stored
 
 
+def task_of(policy: Path) -> Row:
+    """As this policy is asked, which after a rung is without the examples."""
+    card = PolicyCard.find(policy)
+    return card.task if card else stored_task()["task"]
+
+
 def policy_codec(policy: Path = layout.POLICY) -> Codec:
     from branchwise.models.loading import load_tokenizer
 
-    return Codec(StepFormat.of(stored_task()["task"]), load_tokenizer(policy))
+    return Codec(StepFormat.of(task_of(policy)), load_tokenizer(policy))
 
 
 def label_tables(params: Params, round: str | None) -> list[Path]:

@@ -1,13 +1,16 @@
-"""Measure an entry of `searches`, or the models of a round or of a baseline."""
+"""Measure an entry of `searches`, or the models of a rung, a round or a baseline."""
 
-from branchwise.files import atomic
+from branchwise.files import atomic, write_json
 from branchwise.progress import notice
 from branchwise.reports.runs import save_curves, save_run
 from branchwise.search.confidence import fit_calibration
 from branchwise.search.usage import ignoring
+from branchwise.solver.operations import operations
 from branchwise.stages.evaluation import evaluate, rewards_of
 from branchwise.stages.runtime import StageRun
+from branchwise.workspace import layout
 from branchwise.workspace.run_plan import choice_of, decided, evaluations
+from branchwise.workspace.rungs import RECORD, records
 from branchwise.workspace.sections import SearchRun
 
 CHOICE_KEYS = ("chosen", "choices", "validation")  # that a run's summary repeats
@@ -16,6 +19,9 @@ CHOICE_KEYS = ("chosen", "choices", "validation")  # that a run's summary repeat
 def main(run: StageRun) -> None:
     params, owner = decided(run.params), run.entry
     plan = {name: one for name, one in evaluations(params).items() if name.split("/")[0] == owner}
+    if rung := records(params.rungs).get(owner):
+        write_json(layout.RUNG_REPORTS / owner / RECORD, rung)
+        plan = plan if rung["kept"] else {}
     choice, rewards = {}, rewards_of(params)
     if (entry := run.params.searches.get(owner)) is not None:
         choice = {key: value for key, value in choice_of(owner).items() if key in CHOICE_KEYS}
@@ -31,6 +37,7 @@ def main(run: StageRun) -> None:
                 validation = searched.get(f"{owner}/validation")
                 if validation and name == f"{owner}/search" and not rewards:
                     about["settings"]["calibration"] = fit_calibration(validation.rows, equivalent)
+            about["operations"] = operations(solver, searched[name].rows)
             with atomic(plan[name].folder) as folder:
                 save_run(folder, about | choice, journals, equivalent, settings.save_trees, rewards)
                 if solver.settings.has_fixed_samples and not rewards:

@@ -1,10 +1,11 @@
-"""Fine-tune the base model on worked solutions."""
+"""Fine-tune the base model, or the last rung that was kept, on worked solutions."""
 
 from branchwise.files import atomic
-from branchwise.stages.runtime import StageRun, save_curve, stored_task
+from branchwise.stages.runtime import StageRun, save_curve, task_of
 from branchwise.tasks.store import load_problems
 from branchwise.training.sft import fine_tune
 from branchwise.workspace import layout
+from branchwise.workspace.rungs import last_kept, policy_of, records
 
 
 def main(run: StageRun) -> None:
@@ -15,8 +16,9 @@ def main(run: StageRun) -> None:
         atomic(layout.CHECKPOINTS) as checkpoints,
     ):
         problems, practice = load_problems(layout.TRAIN), load_problems(layout.PRACTICE)
-        task, seed = stored_task()["task"], params.seed
+        start = policy_of(last_kept(records(params.rungs)))
+        task, seed = task_of(start), params.seed
         curve = fine_tune(
-            layout.BASE, problems, practice, task, params.sft, seed, policy, checkpoints, scratch
+            start, problems, practice, task, params.sft, seed, policy, checkpoints, scratch
         )
     save_curve("sft", curve)

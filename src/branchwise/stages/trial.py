@@ -7,8 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from branchwise.data.lessons import golds_are_replies
 from branchwise.errors import InputError
 from branchwise.files import Row, write_json
+from branchwise.models.loading import load_tokenizer
 from branchwise.progress import notice, progress
 from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
@@ -18,7 +20,7 @@ from branchwise.stages.memory import check_memory
 from branchwise.stages.runtime import StageRun
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.prompts import EXAMPLES, prompts_for
+from branchwise.tasks.prompts import EXAMPLES, PLAIN, prompts_for
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import likeliest_grader, load_task
 from branchwise.tasks.splits import Located, make_splits, task_of_split
@@ -26,8 +28,11 @@ from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
 from branchwise.workspace.sections import SearchRun, TrialSettings, candidates
+from branchwise.workspace.timing import Pace, held_out_sizes
 
 POSING_KEYS = {"prompt", "examples", "shots"}
+LEAST_ROOM, MEASURED = 256, 1000  # tokens of a solution, and problems whose own are measured
+SAMPLES_SHOWN = 3
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
 
 
@@ -73,19 +78,28 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     asked = params.task.model_copy(update=changes)
     task = load_task(asked)
 
+    room = _room_for_solutions(params, train)
     # The last few problems may serve as worked examples, so they are not among those tried.
-    shown = train[-EXAMPLES:] if len(train) > 2 * EXAMPLES and needs_gold else []
-    problems = train[: len(train) - len(shown)][: settings.problems]
-    formats = {"as set": task.format}
+    shown = (
+        train[-EXAMPLES:]
+        if len(train) > 2 * EXAMPLES and all(p.gold for p in train[-EXAMPLES:])
+        else []
+    )
+    others = train[: len(train) - len(shown)]
+    # Variants of one problem lie together.
+    problems = others[:: max(len(others) // settings.problems, 1)][: settings.problems]
+    formats, whole = {"as set": task.format}, golds_are_replies(train)
     if choosing := custom and not asked.model_dump(include=POSING_KEYS, exclude_none=True):
         formats = {
             name: task.format.model_copy(update={key: getattr(form, key) for key in POSING_KEYS})
-            for name, form in prompts_for(str(asked.grader), task.grader, shown).items()
+            for name, form in prompts_for(str(asked.grader), task.grader, shown, whole).items()
         }
-    sampling: Row = {"n": settings.samples, "seed": params.seed} | params.rollouts.sampling
+    sampling: Row = {"n": settings.samples, "seed": params.seed} | room | params.rollouts.sampling
     sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
+    sampling["batch"] = max(sampling.get("batch", 0), settings.problems)
     sampling["keep_draws"] = ""  # as it is timed
-    solver = Solver(str(params.base.model), task=task, method="sample", **sampling)
+    method = "greedy" if settings.greedy else "sample"
+    solver = Solver(str(params.base.model), task=task, method=method, **sampling)
     tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
 
     # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
@@ -93,19 +107,68 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in tried.items()})
     )
     best = tried[name]
-    _refuse_hopeless(best, settings, problems)
+    can_learn = params.adapting.teacher or any(p.solutions or p.gold for p in train)
+    if not (params.rungs and can_learn and best.samples):
+        _refuse_hopeless(best, settings, problems)
+    elif best.pass_rate < settings.least:
+        notice(
+            f"trial: hardly a sample is right, so all rests on training.{_shown(best, problems)}"
+        )
     if choosing:
         changes |= best.format.model_dump(mode="json", include={"prompt", "examples"})
     sizes = {split: len(own[: params.data.limit.get(split)]) for split, own in splits.items()}
-    seconds = _sampling_seconds(params, best, sizes)
+    changes = {f"task.{key}": value for key, value in changes.items()}
+    if params.rungs:
+        seconds, to_come = (
+            3600 * params.hours,
+            "The run will take at most about {}, and then its test.",
+        )
+        changes |= _for_rungs(params, best, room, chose_prompt=choosing)
+    else:
+        seconds = _sampling_seconds(params, best, sizes)
+        to_come = "Sampling and search will take about {} on this machine, and the other stages a "
+        to_come += "few minutes."
     notice(
         f"trial: {best.pass_rate:.0%} of the samples are right with the prompt `{name}`. "
-        f"Sampling and search will take about {_duration(seconds)} on this machine, and the "
-        "other stages a few minutes."
+        + to_come.format(_duration(seconds))
     )
     prompts = {n: {"pass_rate": one.pass_rate, "tokens": one.tokens} for n, one in tried.items()}
     figures = {"problems": len(problems), "prompts": prompts, "chosen": name, "seconds": seconds}
-    return {f"task.{key}": value for key, value in changes.items()}, figures
+    return changes, figures
+
+
+def _room_for_solutions(params: Params, train: Sequence[Problem]) -> Row:
+    """A `max_tokens` within which a model can write what the rungs will teach it."""
+    if not params.rungs or "max_tokens" in params.rollouts.sampling | params.search:
+        return {}
+    tokenizer = load_tokenizer(str(params.base.model), params.base.trust_remote_code)
+    texts = [text for p in train[:MEASURED] for text in p.solutions or [p.gold or ""]]
+    lengths = sorted(len(tokenizer.tokenize(text)) for text in texts)
+    nearly_longest = lengths[int(0.98 * len(lengths))]
+    thinks = params.task.thinking
+    return {} if thinks else {"max_tokens": max(LEAST_ROOM, math.ceil(1.5 * nearly_longest))}
+
+
+def _for_rungs(params: Params, best: Tried, room: Row, chose_prompt: bool) -> Row:
+    changes = {f"{at}.{k}": v for at in ("rollouts.sampling", "search") for k, v in room.items()}
+    if chose_prompt and params.adapting.prompt is None:
+        changes["adapting.prompt"] = PLAIN  # a trained model needs no instruction
+    pace = Pace.of([result.row() for result in best.results], best.seconds)
+    for split, most in held_out_sizes(params, pace).items():
+        if split not in params.data.limit and split not in params.data.files:
+            changes[f"data.limit.{split}"] = most
+    return changes
+
+
+def _shown(tried: Tried, problems: Sequence[Problem]) -> str:
+    """A few wrong samples, each on lines of its own."""
+    pairs = zip(problems, tried.results, strict=True)
+    wrong = [(p, r.candidates[0]) for p, r in pairs if r.candidates and not r.candidates[0].correct]
+    return "".join(
+        f"\n  question: {problem.question!r:.200}\n    sample: {one.solution!r:.400}"
+        + (f"\n      gold: {problem.gold!r:.200}" if problem.gold else "")
+        for problem, one in wrong[:SAMPLES_SHOWN]
+    )
 
 
 def _splits(params: Params) -> dict[str, Located]:
@@ -165,6 +228,7 @@ def _refuse_hopeless(tried: Tried, settings: TrialSettings, problems: Sequence[P
             "incomplete, check data.columns. Otherwise use a stronger base.model, or easier "
             "problems."
         )
+    notice(f"trial: these are some of the samples.{_shown(tried, problems)}")
     raise InputError(f"{found}, too few for a verifier to learn from. {advice} {TO_GO_ON}")
 
 
@@ -204,4 +268,5 @@ def main(run: StageRun) -> None:
     if changes:
         change_params(Path(), changes)
         notice(f"trial: {', '.join(changes)} are now in {layout.PARAMS}, where you can change them")
+    figures["took"] = run.seconds
     write_json(layout.TRIALS / f"{run.entry}.json", {"format_version": 1} | figures)

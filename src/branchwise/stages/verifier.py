@@ -14,7 +14,7 @@ from branchwise.stages.runtime import (
     label_tables,
     policy_codec,
     save_curve,
-    stored_task,
+    task_of,
 )
 from branchwise.tables import MappedRows, having, rows_of
 from branchwise.training.loop import Curve
@@ -37,7 +37,8 @@ from branchwise.workspace.rounds import Home, overridden
 def train_verifier(
     params: Params, name: str, scratch: Path, round: str | None = None
 ) -> tuple[Verifier | FittedProbe, Curve]:
-    home, task = params.home(round), stored_task()["task"]
+    home = params.home(round)
+    task = task_of(home.policy)
     settings = params.heads.get(name) or params.verifiers[name]
     whole = params.verifiers[getattr(settings, "verifier", name)]
     if settings is whole and whole.unread:
@@ -100,8 +101,9 @@ def _train_probe(
         probe = with_uncertainty(plain, policy, rows, settings.uncertainty, settings, seed)
         return FittedProbe(probe, policy), []
     vote = params.rollouts.sampling | {"n": params.rollouts.validation_samples}
-    card = probe_card(home.policy, policy, stored_task()["task"], settings, vote)
-    probe, curve = fit_probe(policy, card, rows, validation, settings, seed)
+    card = probe_card(home.policy, policy, task_of(home.policy), settings, vote)
+    may_be_blank = params.checks.alike_labels == "warn"
+    probe, curve = fit_probe(policy, card, rows, validation, settings, seed, may_be_blank)
     return FittedProbe(probe, policy), curve
 
 

@@ -28,6 +28,11 @@ def pattern(question: str) -> str:
     return " ".join(words) if len(words) >= LEAST_WORDS else identity(question)
 
 
+def _wording(pattern: str) -> str:
+    """Sums of any length that are asked for in the same words have one wording."""
+    return " ".join(re.findall(r"\w+", pattern))
+
+
 class Keys:
     """Gives questions that count as one the same key."""
 
@@ -35,13 +40,15 @@ class Keys:
         """Without `by`, a pattern that most `questions` share is only the task's wording."""
         self._by, self._template = by, None
         if by is None and len(distinct := {*questions}) > LEAST_OF_A_TEMPLATE:
-            ((commonest, count),) = Counter(map(pattern, distinct)).most_common(1)
+            ((commonest, count),) = Counter(_wording(pattern(one)) for one in distinct).most_common(
+                1
+            )
             self._template = (
                 commonest if count > max(len(distinct) / 2, LEAST_OF_A_TEMPLATE) else None
             )
 
     def __call__(self, question: str) -> str:
-        if self._by == "question" or (own := pattern(question)) == self._template:
+        if self._by == "question" or _wording(own := pattern(question)) == self._template:
             return identity(question)
         return own
 

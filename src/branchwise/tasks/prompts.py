@@ -7,6 +7,7 @@ from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.problem import Problem
 
 EXAMPLES = 3  # of the user's own problems, in a prompt
+PLAIN = "{question}\n"
 _ENDINGS = {
     "math": "the answer in \\boxed{}",
     "choice": '"The answer is" and the letter of your choice',
@@ -24,7 +25,7 @@ _QUESTIONS = (
 def _worked(*solutions: str) -> StepFormat:
     pairs = zip(_QUESTIONS, solutions, strict=True)
     examples = tuple(Example(question=question, solution=solution) for question, solution in pairs)
-    return StepFormat(prompt="{question}\n", examples=examples, shots=len(examples))
+    return StepFormat(prompt=PLAIN, examples=examples, shots=len(examples))
 
 
 SENTENCES = _worked(
@@ -42,24 +43,26 @@ SUMS = _worked(
 )
 
 
-def prompts_for(kind: str, grader: Grader, own: Sequence[Problem]) -> dict[str, StepFormat]:
+def prompts_for(
+    kind: str, grader: Grader, own: Sequence[Problem], whole_replies: bool = False
+) -> dict[str, StepFormat]:
     """By name, the prompts worth trying for a kind of answer. `own` may serve as examples."""
     ending = _ENDINGS.get(kind, '"The answer is ..."')
     instruction = f"{{question}}\nThink step by step, and end with {ending}.\n"
     prompts = {"instruction": StepFormat(prompt=instruction)}
+    if whole_replies or grader.reads_rows:
+        prompts["plain"] = StepFormat(prompt=PLAIN)
     if kind == "number":
         prompts |= {"worked sentences": SENTENCES, "worked sums": SUMS}
     worked = bool(own) and all(problem.solutions for problem in own)
     if worked or (own and kind != "number"):
-        examples = tuple(_example(problem, grader) for problem in own)
-        prompts["own examples"] = StepFormat(
-            prompt="{question}\n", examples=examples, shots=len(examples)
-        )
+        examples = tuple(_example(problem, grader, whole_replies) for problem in own)
+        prompts["own examples"] = StepFormat(prompt=PLAIN, examples=examples, shots=len(examples))
     return prompts
 
 
-def _example(problem: Problem, grader: Grader) -> Example:
-    solution = next(iter(problem.solutions), "")
-    if not grader.stated(solution):
+def _example(problem: Problem, grader: Grader, whole_reply: bool) -> Example:
+    solution = str(problem.gold) if whole_reply else next(iter(problem.solutions), "")
+    if not (whole_reply or grader.stated(solution)):
         solution = f"{solution}\nThe answer is {problem.gold}.".strip()
     return Example(question=problem.question, solution=solution)

@@ -2,14 +2,16 @@
 
 import copy
 import math
+import random
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from accelerate import DistributedType, FullyShardedDataParallelPlugin, init_empty_weights
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, send_to_device
 from torch import nn
 from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback
 
@@ -35,7 +37,11 @@ from branchwise.training.settings import Lora, Optimisation
 
 SECONDS_BETWEEN_CHECKPOINTS = 120.0
 CURVE_POINTS = 50
+TIMED_BATCHES = 4
 DECAYING_SHARE = 0.6  # of a trapezoid schedule
+WHOLE_RATE, ADAPTER_RATE = 2e-5, 1e-3
+# An adapter's best rate falls with a model's width ("LoRA Without Regret", Schulman et al. 2025).
+NARROW, RATE_EXPONENT = 1000, 0.78
 
 Curve = list[dict[str, float]]
 
@@ -76,12 +82,23 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
     }
 
 
+def learning_rate(model: Any, settings: Optimisation) -> float:
+    if settings.learning_rate or not getattr(settings, "lora", None):
+        return settings.learning_rate or WHOLE_RATE
+    width = text_config(_stock(model)).hidden_size
+    return float(ADAPTER_RATE * min(1, NARROW / width) ** RATE_EXPONENT)
+
+
+def _stock(model: Any) -> Any:
+    return next(one for one in model.modules() if isinstance(one, PreTrainedModel))
+
+
 def optimiser(model: Any, settings: Optimisation) -> torch.optim.Optimizer:
     head_learning_rate = getattr(settings, "head_learning_rate", None)
     in_head = set(model.head.parameters()) if head_learning_rate else set()
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
-        rate = (parameter in in_head and head_learning_rate) or settings.learning_rate
+        rate = (parameter in in_head and head_learning_rate) or learning_rate(model, settings)
         decay = settings.weight_decay if parameter.ndim > 1 else 0.0
         groups.setdefault((rate, decay), []).append(parameter)
     listed = [{"params": ps, "lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
@@ -147,8 +164,7 @@ class _Ours(Trainer):
         if (
             args.use_cpu and args.bf16
         ):  # there, the fused kernel's backward pass is many times slower
-            stock = next(m for m in model.modules() if isinstance(m, PreTrainedModel))
-            stock.set_attn_implementation("eager")
+            _stock(model).set_attn_implementation("eager")
         super().__init__(model=copy.deepcopy(model) if args.fsdp else model, args=args, **more)
 
     def create_accelerator_and_postprocess(self) -> None:
@@ -185,6 +201,25 @@ class _Ours(Trainer):
             gathered = getattr(piece, "full_tensor", piece.clone)()  # one at a time
             if not training_rank():
                 whole[name].copy_(gathered)
+
+    def seconds_a_step(self) -> float:
+        """From a few batches, which change no weight."""
+        examples, size = self.train_dataset, self.args.per_device_train_batch_size
+        rng, seconds, tokens = random.Random(0), [], []
+        for _ in range(1 + TIMED_BATCHES):  # the first is slow
+            chosen = [examples[rng.randrange(len(examples))] for _ in range(size)]
+            batch, start = self.data_collator(chosen), time.perf_counter()
+            with self.accelerator.autocast():
+                loss = self.compute_loss(
+                    self.model.train(), send_to_device(batch, self.args.device)
+                )
+            loss.backward()
+            loss.item()  # which waits for a GPU
+            seconds.append(time.perf_counter() - start)
+            tokens.append(sum(len(one["input_ids"]) for one in chosen))
+        self.model.zero_grad()
+        usual = size * fmean(len(one["input_ids"]) for one in examples)
+        return float(self.settings.accumulation * usual * sum(seconds[1:]) / sum(tokens[1:]))
 
     def run(self, label: str) -> Curve:
         """Train to the end, from the last whole checkpoint if there is one."""

@@ -66,14 +66,19 @@ def collate_packed(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
     return batch | {"input_ids": ids, "position_ids": position_ids, "mask": mask, "rows": rows}
 
 
-def split_opening(examples: list[Example], model: Any) -> tuple[list[int], list[Example]]:
-    """The tokens that all prompts begin with, where it pays to share them, and what is left.
+def common_opening(examples: Sequence[Example]) -> list[int]:
+    """The tokens that all prompts begin with.
 
     Each example keeps a token of its prompt, from which the first of its solution is predicted.
     """
     columns = zip(*(one["input_ids"] for one in examples), strict=False)
     shared = [own[0] for own in itertools.takewhile(lambda own: len({*own}) == 1, columns)]
-    opening = shared[: min(one["labels"].count(IGNORED) for one in examples) - 1]
+    return shared[: min(one["labels"].count(IGNORED) for one in examples) - 1]
+
+
+def split_opening(examples: list[Example], model: Any) -> tuple[list[int], list[Example]]:
+    """The prompts' common opening, where it pays to share it, and what is left."""
+    opening = common_opening(examples)
     if len(opening) < LEAST_OPENING or not _is_plain(model):
         return [], examples
     return opening, [{key: own[len(opening) :] for key, own in one.items()} for one in examples]

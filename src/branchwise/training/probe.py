@@ -132,16 +132,23 @@ def fit_probe(
     validation: Sequence[Row],
     settings: VerifierSettings,
     seed: int,
+    may_be_blank: bool = False,
 ) -> tuple[Probe, list[dict[str, float]]]:
     """The card gets the layers that are chosen. Returns the loss of each fit that was tried too."""
     torch.manual_seed(seed)
     layers = probed_layers(settings.layers, text_config(policy.runner.model).num_hidden_layers)
     train = policy.points(training_rows(rows, settings, random.Random(seed)), settings.kind, layers)
     if train.labels.min() == train.labels.max():
-        raise InputError(
-            "the rollouts are all right or all wrong, so a probe has nothing to learn from; "
-            "check the grader and the prompt, or raise rollouts.samples"
-        )
+        trouble = "the rollouts are all right or all wrong, so a probe has nothing to learn from"
+        if not may_be_blank:
+            raise InputError(
+                f"{trouble}; check the grader and the prompt, or raise rollouts.samples"
+            )
+        notice(f"{trouble}, and this one gives every solution the same score")
+        blank = Probe(_on_layers(card, layers[:1]))
+        for weight in blank.parameters():
+            torch.nn.init.zeros_(weight)
+        return blank, []
     held_out = policy.points(
         validation, "outcome" if settings.kind == "outcome" else "value", layers
     )

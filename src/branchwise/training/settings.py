@@ -31,8 +31,9 @@ class Optimisation(Settings):
     """The number of batches per update."""
     optimiser: Literal["adamw", "muon"] = "adamw"
     """The optimiser. `muon` is much better for small models that are trained from scratch."""
-    learning_rate: float = Field(2e-5, gt=0)
-    """The highest learning rate."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The highest learning rate. Unset, it is 2e-5 for whole weights. For an adapter it is 0.001
+    on a model that is up to 1,000 wide, and less on a wider one."""
     schedule: Literal["cosine", "linear", "constant", "trapezoid"] = "cosine"
     """How the learning rate falls."""
     warmup: float = Field(0.03, ge=0, lt=1)
@@ -40,7 +41,8 @@ class Optimisation(Settings):
     weight_decay: float = Field(0, ge=0)
     """The weight decay."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The precision of training. `auto` is bfloat16 where the hardware has it."""
+    """The precision of training. `auto` is bfloat16 where the hardware has it. Under a policy's
+    adapter, it also has the frozen weights in int8 where sampling has."""
     weights: Literal["float32", "bfloat16"] = "float32"
     """The precision in which the weights are held. `bfloat16` suits the frozen base of an adapter,
     which itself stays in float32. Without an adapter, it loses small updates."""

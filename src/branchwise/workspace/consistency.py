@@ -9,6 +9,7 @@ from branchwise.errors import InputError
 from branchwise.settings import unknown
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import load_task
+from branchwise.workspace import layout
 from branchwise.workspace.rounds import overridden
 from branchwise.workspace.sections import SearchRun, Sections, candidates
 
@@ -25,6 +26,7 @@ def check(params: Sections) -> None:
     for split in params.pools:
         _refer("pools", "held-out split", split, params.data.splits - {"train"})
     _check_iteration(params)
+    _check_rungs(params)
     if both := params.verifiers.keys() & (params.heads.keys() | {PROMPTED}):
         raise ValueError(f"verifiers.{min(both)}: that name is taken")
     for name, verifier in params.verifiers.items():
@@ -51,6 +53,8 @@ def check(params: Sections) -> None:
         run = params.run(name)
         _refer(f"searches.{name}", "split", run.split, params.data.splits)
         _refer(f"searches.{name}.versus", "search", run.versus, params.searches)
+        if run.policy and name == params.recommended and (params.rounds or params.baselines):
+            raise ValueError(f"searches.{name}.policy: rounds and baselines run it with their own")
         rivals = candidates(params.search_settings(name))
         for rival, settings in rivals.items():
             key = f"searches.{name}.choose.{rival}"
@@ -82,9 +86,9 @@ def _host(settings: dict[str, Any]) -> type[Backend]:
 
 
 def _check_iteration(params: Sections) -> None:
-    names = [*params.searches, *params.rounds, *params.baselines]
+    names = [*params.searches, *params.rounds, *params.baselines, *params.rungs]
     if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"'{twice[0]}' names more than one search, round or baseline")
+        raise ValueError(f"'{twice[0]}' names more than one search, round, baseline or rung")
     earlier = ["."]
     for name, entry in params.rounds.items():
         _refer(f"rounds.{name}.after", "earlier round", entry.after, earlier)
@@ -106,6 +110,28 @@ def _check_iteration(params: Sections) -> None:
         _check_solver(params, key, SolverSettings.parse(params.collecting_search, key))
         for verifier in params.verifiers.values():
             overridden(verifier, params.iteration.reverify)
+
+
+def _check_rungs(params: Sections) -> None:
+    if not params.rungs:
+        return
+    if params.reward.model or not params.base.model:
+        raise ValueError("rungs need a pretrained base.model, and a task with answers")
+    before = layout.BASE
+    for name, rung in params.rungs.items():
+        if rung.after != before.as_posix():
+            raise ValueError(f"rungs.{name}.after: it has to be {before.as_posix()}")
+        before = layout.RUNGS / name
+    if params.adapting.teacher and not isinstance(params.adapting.teacher.get("policy"), str):
+        raise ValueError("adapting.teacher: name its model as `policy`")
+    if not _host(params.finding_search).loads_weights:
+        raise ValueError("rollouts.sampling: a server would not have the models that rungs train")
+    searches = {"search": params.finding_search, "teacher": params.teaching_search}
+    for key, search in searches.items():
+        settings = SolverSettings.parse(search, f"adapting.{key}")
+        if settings.trained_verifiers:
+            raise ValueError(f"adapting.{key}: verifiers are trained only after the rungs")
+        _check_solver(params, f"adapting.{key}", settings)
 
 
 def _check_solver(params: Sections, key: str, settings: SolverSettings) -> None:

@@ -22,7 +22,7 @@ from branchwise.workspace.params import Params, read_yaml
 from branchwise.workspace.template import GATE, template_files, write_record
 
 DEFAULT_RECIPE = "default"
-OWN_RECIPE = "probe"  # `custom`, with the defaults for a model and problems that the user names
+OWN_RECIPE = "adapt"  # for a model and problems that the user names
 CODE_RECIPE = "code"  # the same, for problems with tests
 # DVC adds to .gitignore files as stages end, which must not look like a change of inputs.
 DVCIGNORE = "__pycache__\n.*.draft\n.gitignore\n"

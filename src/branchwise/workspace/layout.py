@@ -36,6 +36,7 @@ EMBEDDERS = Path("models/embedders")
 REWARDS = Path("models/rewards")
 BASELINES = Path("models/baselines")
 ROUNDS = Path("rounds")
+RUNGS = Path("rungs")
 CANDIDATES = Path("checkpoints")  # the user's own, for the gate
 
 LINEAGE = Path("reports/lineage")
@@ -45,6 +46,7 @@ DIAGNOSTICS = Path("reports/diagnostics")
 CHOICES = Path("reports/choices")
 RUNS = Path("reports/runs")
 ROUND_REPORTS = Path("reports/rounds")
+RUNG_REPORTS = Path("reports/rungs")
 BASELINE_REPORTS = Path("reports/baselines")
 TRIALS = Path("reports/trials")
 METRICS = Path("reports/metrics.json")
@@ -58,7 +60,7 @@ PLOTS = Path("reports/plots")
 # Stages depend on these whole, so they have to exist even when nothing fills them.
 ALWAYS_THERE = (
     *(PLUGINS, RAW, SOURCES, POOLS, STEP_LABELS, VERIFIERS, EMBEDDERS, REWARDS),
-    *(TRIALS, DIAGNOSTICS, ROUND_REPORTS, BASELINE_REPORTS),
+    *(TRIALS, DIAGNOSTICS, ROUND_REPORTS, BASELINE_REPORTS, RUNGS, RUNG_REPORTS),
 )
 
 
@@ -85,7 +87,7 @@ def lineage_of(stage: str) -> Path:
 
 def is_output(model: str) -> bool:
     """Whether the pipeline makes that model itself."""
-    homes = (BASE, POLICY, CHECKPOINTS, VERIFIERS, EMBEDDERS, REWARDS, BASELINES, ROUNDS)
+    homes = (BASE, POLICY, CHECKPOINTS, VERIFIERS, EMBEDDERS, REWARDS, BASELINES, ROUNDS, RUNGS)
     return any(Path(model).is_relative_to(home) for home in homes)
 
 

@@ -1,4 +1,4 @@
-"""Every run that the pipeline evaluates: `searches`, and those of each round and baseline."""
+"""Every run that the pipeline evaluates: `searches`, and those of each rung, round and baseline."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from branchwise.solver.choosing import Showing, choose
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import Home
+from branchwise.workspace.rungs import policy_of
 from branchwise.workspace.sections import candidates
 
 START = Home()
@@ -30,7 +31,9 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
     plan = {}
     for name in params.searches:
         settings = params.search_settings(name)
-        plan[name] = Evaluation(layout.RUNS / name, settings, versus=params.run(name).versus)
+        run = params.run(name)
+        policy = Path(run.policy) if run.policy else START.policy
+        plan[name] = Evaluation(layout.RUNS / name, settings, policy, versus=run.versus)
     search = plan[params.recommended].settings | {"save_trees": False}
     validation = search | {"split": "validation", "only": None, "seeds": None}
     shared = _SHARED_BY_GREEDY | params.ENGINE_KEYS
@@ -57,6 +60,9 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
         add(name, layout.ROUND_REPORTS, runs)
 
     plain = next((n for n, one in plan.items() if one.settings["method"] == "greedy"), None)
+    for name in params.rungs:
+        runs = {"greedy": (greedy, policy_of(name), START.verifiers, 0, plain)}
+        add(name, layout.RUNG_REPORTS, runs)
     for name in params.baselines:
         models = layout.BASELINES / name, START.verifiers, 0
         runs = {"greedy": (greedy, *models, plain), "search": (search, *models, params.recommended)}

@@ -16,6 +16,7 @@ from branchwise.data.settings import (
 from branchwise.engine.model_settings import CLASSIFIER
 from branchwise.engine.settings import EngineSettings
 from branchwise.search.declaration import declared
+from branchwise.search.tree_settings import SAMPLING_KEYS
 from branchwise.settings import Pattern, Settings
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import TaskSettings
@@ -31,12 +32,16 @@ from branchwise.training.settings import (
 )
 from branchwise.workspace import layout
 from branchwise.workspace.rounds import Home, IterationSettings, Mode, Round
+from branchwise.workspace.rungs import AdaptingSettings, Rung
 from branchwise.workspace.settings import Compute, FlowSettings, GateSettings, TrackingSettings
 
 
 class SearchRun(SolverSettings):
     """An entry of `searches`: a solver, and what it is evaluated on."""
 
+    policy: str | None = None
+    """Another model to run it with: a Hub id, a folder, or `models/base` for the workspace's model
+    before any training."""
     split: str = "test"
     """The problems to run on. Use `validation` while you choose settings."""
     only: Pattern | None = None
@@ -51,7 +56,8 @@ class SearchRun(SolverSettings):
     save_trees: bool = False
     """Whether to store every search tree."""
     choose: dict[Name, dict[str, Any]] = {}
-    """Named changes to this entry. Each is run on validation, and the best is run on `split`."""
+    """Named changes to this entry. Each is run on validation, and the cheapest that is not clearly
+    worse than the best is run on `split`."""
     choose_within: PositiveInt | None = None
     """The most tokens per validation problem that the chosen one may sample on average. If all
     sample more, the cheapest is chosen."""
@@ -68,6 +74,8 @@ class TrialSettings(Settings):
     """The number of training problems tried."""
     samples: PositiveInt = 2
     """The number of samples per problem and prompt."""
+    greedy: bool = False
+    """Whether prompts are compared by one greedy solution of each problem, in place of samples."""
     least: float = Field(0.05, ge=0, le=1)
     """The run stops if a smaller share of the samples is right."""
     most: float = Field(0.95, ge=0, le=1)
@@ -92,6 +100,13 @@ class Sections(Settings):
     """Where the problems come from, and how they are split."""
     base: BaseSettings
     """The model to start from."""
+    hours: float = Field(1, gt=0)
+    """The time that a run with `rungs` may take, apart from its test. It only fills in the sizes
+    that are unset."""
+    adapting: AdaptingSettings = AdaptingSettings()
+    """What the rungs have in common."""
+    rungs: dict[Name, Rung] = {}
+    """Named attempts to improve the model. Each is kept only if validation supports it."""
     sft: SftSettings = SftSettings()
     """Fine-tuning on worked solutions. It is skipped if there are none, or with `epochs: 0`."""
     rollouts: RolloutSettings = RolloutSettings()
@@ -185,6 +200,17 @@ class Sections(Settings):
         given = self.iteration.collect.search
         games = {"n": 4} if given.get("method", "mcts-alpha") == "mcts-alpha" else {}
         return {"method": "mcts-alpha", "verifier": [*self.verifiers][:1]} | games | given
+
+    @property
+    def finding_search(self) -> dict[str, Any]:
+        return {"method": "sample"} | self.rollouts.sampling | self.adapting.search
+
+    @property
+    def teaching_search(self) -> dict[str, Any]:
+        """Where and how the policy runs says nothing of the teacher."""
+        shared = {k: v for k, v in self.rollouts.sampling.items() if k in SAMPLING_KEYS}
+        own = {key: value for key, value in self.adapting.teacher.items() if key != "policy"}
+        return {"method": "sample", "n": 2, "wave": 1} | shared | own
 
     def reward_in(self, root: Path = Path()) -> RewardSettings:
         """With the name of an entry of `reward_models` turned into its folder."""

@@ -20,8 +20,12 @@ def keeping_draws(settings: Mapping[str, Any], root: Path = Path()) -> dict[str,
 def stage_solver(
     params: Params, policy: Path, settings: Mapping[str, Any], seed: int, split: str = "train"
 ) -> Solver:
-    """It poses questions as the policy was trained, and grades them as `split` asks."""
-    task = resolve_task({"most_ungraded": params.task.most_ungraded}, [PolicyCard.find(policy)])
+    """It poses questions as the policy was trained, and grades them as `split` asks.
+
+    A model from outside the workspace is asked as the base model is.
+    """
+    card = PolicyCard.find(policy if layout.is_output(str(policy)) else layout.BASE)
+    task = resolve_task({"most_ungraded": params.task.most_ungraded}, [card])
     task.grader = task_of_split(split, task).grader
     return Solver(policy, task=task, seed=seed, **keeping_draws(settings))
 

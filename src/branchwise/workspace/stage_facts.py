@@ -9,7 +9,7 @@ from typing import NamedTuple
 from branchwise.files import Row
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import evaluations
-from branchwise.workspace.sections import candidates
+from branchwise.workspace.sections import SearchRun, candidates
 
 ENGINE, SAMPLE = "branchwise.engine.build", {"method": "sample"}
 SFT = "trl.trainer.sft_trainer"
@@ -42,13 +42,29 @@ def _runs(params: Params, entry: str) -> list[Row]:
     return [one for run in runs for one in candidates(run).values() or [run]]
 
 
-_SEARCHING = Facts(sharded=True, solvers=_runs, imports=(ENGINE, "peft"))
+def _own_policy(params: Params, entry: str) -> str | None:
+    return _if_model(params.search_settings(entry)) if entry in params.searches else None
+
+
+def _if_model(settings: Row) -> str | None:
+    """The `policy`, unless it is only a server's name for one, of which the Hub must not hear."""
+    run = SearchRun.parse(settings)
+    return run.policy if run.policy and run.is_model(run.policy) else None
+
+
+_SEARCHING = Facts(sharded=True, solvers=_runs, model=_own_policy, imports=(ENGINE, "peft"))
 _SAMPLING = Facts(sharded=True, grades=False, solvers=_rollouts, imports=(ENGINE,))
 STAGES = {
     "trial": Facts(solvers=_rollouts, model=lambda p, _: p.base.model, imports=(ENGINE,)),
     "validate": Facts(grades=False, imports=(CHECKS,)),
     "base": Facts(
         grades=False, trains=lambda p, _: not p.base.model, model=lambda p, _: p.base.model
+    ),
+    "rung": Facts(
+        trains=lambda *_: False,  # it also samples, in the same process
+        solvers=lambda p, _: [p.finding_search, p.teaching_search],
+        model=lambda p, _: _if_model(p.teaching_search | p.adapting.teacher),
+        imports=(ENGINE, "peft"),
     ),
     "sft": Facts(
         grades=False, trains=lambda p, _: p.sft.epochs or p.sft.steps, imports=("peft", SFT)

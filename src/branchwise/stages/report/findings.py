@@ -7,16 +7,18 @@ from pathlib import Path
 
 from branchwise.errors import InputError
 from branchwise.files import Row, read_versioned
-from branchwise.reports import conclusions
+from branchwise.reports import adapting, conclusions
 from branchwise.reports.conclusions import Conclusion, Scale
 from branchwise.reports.metrics import MEASURES, collect_metrics, difference, load_rows
 from branchwise.reports.options import Option, options_of
 from branchwise.reports.runs import load_curves, load_solved
 from branchwise.reports.statistics import with_interval
+from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.dvc_internals import outdated_outputs
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import best_round, evaluations
+from branchwise.workspace.rungs import RECORD
 from branchwise.workspace.template import why_outdated
 
 
@@ -32,20 +34,51 @@ class Findings:
         outdated = set() if why_outdated(root) else outdated_outputs(root, layout.RUNS.parent)
         self._outdated = {*map(Path, outdated)}
         self.stale = [
-            n for n, one in plan.items() if self._outdated & {one.folder, one.folder.parent}
+            n for n, one in plan.items() if self._outdated & {one.folder, *one.folder.parents}
         ]
         if not (plan := {name: one for name, one in plan.items() if name not in self.stale}):
             raise InputError(
                 "the data, models or settings have changed since every run: run `dvc repro`"
             )
         self.folders = {name: root / one.folder for name, one in plan.items()}
-        self.metrics = collect_metrics(self.folders, {n: one.versus for n, one in plan.items()})
+        self.rungs = self._rungs()
+        kept = [f"{name}/greedy" for name, rung in self.rungs.items() if rung["kept"]]
+        versus = {name: one.versus for name, one in plan.items()}
+        versus |= {later: earlier for earlier, later in itertools.pairwise(kept)}
+        self.metrics = collect_metrics(self.folders, versus)
         self.verifiers = self.diagnostics("verifier", [*params.verifiers, *params.heads])
         # The run that the conclusions are about.
         self.main = params.recommended if params.recommended in plan else next(iter(plan))
         self.rows = functools.cache(lambda name: load_rows(self.folders[name]))
         self._questions = functools.cache(lambda name: {row["question"] for row in self.rows(name)})
         self._compare_with_baselines()
+        round = best_round(params, root)
+        self.used = f"{round}/search" if round else params.recommended  # by `solve` and `serve`
+        for name, run in self.metrics.items():
+            run.setdefault("operations", None)
+            run["recommended"] = name == self.used
+        if self.rungs and self.used in self.metrics:
+            self._account_for_gain([adapting.UNTOUCHED, *kept][-1])
+
+    def _rungs(self) -> dict[str, Row]:
+        folders = {name: layout.RUNG_REPORTS / name for name in self.params.rungs}
+        files = {n: self.root / f / RECORD for n, f in folders.items() if f not in self._outdated}
+        return {name: read_versioned(file, 1) for name, file in files.items() if file.is_file()}
+
+    def _account_for_gain(self, trained: str) -> None:
+        """`trained` is greedy decoding of the policy that the search runs on."""
+        run, rows = self.metrics[self.used], self.rows(self.used)
+        for key, other in (("versus_untouched", adapting.UNTOUCHED), ("versus_greedy", trained)):
+            if other in self.metrics and self._alike(other, self.used):
+                gain = difference(rows, self.rows(other), MEASURES["accuracy"])
+                run[key] = with_interval("accuracy", gain)
+                run[key]["unread"] = adapting.gain_from_format(rows, self.rows(other))
+        files = [self.root / layout.PROBLEMS / f"{one}.jsonl" for one in ("train", run["split"])]
+        if all(file.is_file() for file in files):
+            run["commonest_answer"] = adapting.commonest_answer(*map(load_problems, files))
+        for name, rung in self.rungs.items():
+            if own := self.metrics.get(f"{name}/greedy"):
+                own["rung"] = {key: rung[key] for key in ("learned", "examples", "steps", "took")}
 
     def _compare_with_baselines(self) -> None:
         """Only this tells what a round owes to search, and what to any training at all."""
@@ -78,14 +111,18 @@ class Findings:
     def conclusions(self) -> list[Conclusion]:
         main, params = self.metrics[self.main], self.params
         scale = Scale(rewarded="reward" in main)
-        found = conclusions.what_to_use(self._options(), scale)
+        if self.rungs and (used := self.metrics.get(self.used)):
+            found = [adapting.recommendation(self.used, used, self.rungs)]
+            found += [adapting.training(self.rungs), *adapting.without_skill(used)]
+        else:
+            found = conclusions.what_to_use(self._options(), scale)
         for round in reversed(params.last_chain):
             runs = (self.metrics.get(f"{round}/{run}", {}) for run in ("greedy", "search"))
             greedy, search = (run.get("versus") for run in runs)
             if greedy and search:
-                used = best_round(params, self.root)
+                best = best_round(params, self.root)
                 rivals = self.metrics[f"{round}/greedy"].get("versus_baselines", {})
-                found.append(conclusions.training(round, greedy, search, rivals, used, scale))
+                found.append(conclusions.training(round, greedy, search, rivals, best, scale))
                 break
         settings = main["settings"]
         used_verifiers = [*settings.get("verifier", ()), settings.get("outcome_verifier") or ""]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from branchwise.files import Row, atomic, fingerprint, read_versioned, write_json, write_text
-from branchwise.reports import tables
+from branchwise.reports import adapting, tables
 from branchwise.reports.charts import Chart, Point
 from branchwise.reports.metrics import score
 from branchwise.reports.options import RULES
@@ -105,6 +105,13 @@ class Report(Findings):
                 tables.results(metrics),
                 self.cost_charts(),
             ),
+            Section(
+                "rungs",
+                "What each rung added",
+                "A rung trains the model a little further. Its accuracy is that of greedy "
+                "decoding, and is measured on the test problems only if it was kept.",
+                adapting.rung_table(self.rungs, metrics, self.main),
+            ),
             *self._curves(),
             Section(
                 "rounds",
@@ -117,7 +124,8 @@ class Report(Findings):
             Section(
                 "choices",
                 "Chosen on validation",
-                "These candidates were tried on validation problems. Of equals, the first wins.",
+                "These candidates were tried on validation problems. The cheapest wins, unless "
+                "another is clearly better.",
                 tables.choices(metrics),
             ),
             Section(
@@ -236,7 +244,7 @@ class Report(Findings):
         ]
 
     def cost_charts(self) -> list[Chart]:
-        """Against tokens, and against seconds."""
+        """Against tokens, against seconds, and against operations if several models ran."""
         runs = {n: self.metrics[n] for n in self.comparable if not n.endswith(CROSSED)}
 
         def dots(costs: dict[str, float]) -> list[Point]:
@@ -252,10 +260,15 @@ class Report(Findings):
             lines.setdefault(LINES[one["rule"]], []).append(point)
         tokens = dots({name: run["tokens"] for name, run in runs.items()})
         seconds = dots({name: run["seconds"] / run["problems"] for name, run in runs.items()})
-        return [
+        charts = [
             Chart("sampled tokens per problem", self.measure, lines, tokens, logarithmic=True),
             Chart("seconds per problem", self.measure, {}, seconds, logarithmic=True),
         ]
+        is_counted = all(run["operations"] for run in runs.values())
+        if is_counted and not all(layout.is_output(run["policy"]) for run in runs.values()):
+            costs = dots({name: run["operations"] / 1e9 for name, run in runs.items()})
+            charts.append(Chart("GFLOP per problem", self.measure, {}, costs, logarithmic=True))
+        return charts
 
     def _start(self) -> dict[str, str]:
         """The runs that stand for round 0."""

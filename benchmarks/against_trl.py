@@ -1,0 +1,125 @@
+"""TRL with LoRA, given the problems and the time of a finished `adapt` workspace. Run it there.
+
+python benchmarks/against_trl.py sft|grpo
+
+Each learning rate gets a pilot, on top of the time. The best then trains for the whole time, and of
+its checkpoints the best on validation is tested, greedily and beside the workspace's own runs.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+
+from branchwise import Problem, Solver
+from branchwise.data.lessons import bare_answers
+from branchwise.files import Row
+from branchwise.models.loading import has_bfloat16
+from branchwise.reports.metrics import MEASURES, difference, load_rows
+from branchwise.runtime.process import tune_process
+from branchwise.tasks.format import messages_of
+from branchwise.tasks.registry import load_task
+from branchwise.tasks.store import load_problems
+from branchwise.tasks.task import Task
+from branchwise.workspace import layout
+from branchwise.workspace.params import Params
+
+RATES = {"sft": (2e-4, 5e-4, 1e-3), "grpo": (1e-5, 5e-5, 2e-4)}
+PILOT_SHARE, CHECKPOINTS, MOST_EPOCHS = 1 / 8, 4, 10
+LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
+
+
+class Timed(TrainerCallback):
+    """Saves the adapter at even times, and stops at the last."""
+
+    def __init__(self, seconds: float, count: int, folder: Path) -> None:
+        start = time.monotonic()
+        self.due, self.folder = [start + seconds * n / count for n in range(1, count + 1)], folder
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if time.monotonic() >= self.due[0] or state.global_step == state.max_steps:
+            self.due.pop(0)
+            for part in ("model", "processing_class"):
+                given[part].save_pretrained(self.folder / f"adapter-{state.global_step}")
+        control.should_training_stop |= not self.due
+
+
+def trainer_for(method: str, task: Task, rate: float, max_tokens: int, folder: Path) -> Any:
+    problems = load_problems(layout.TRAIN)
+    shared = {"output_dir": str(folder), "learning_rate": rate, "lr_scheduler_type": "constant"}
+    shared |= {"use_cpu": True, "bf16": has_bfloat16(torch.device("cpu")), "report_to": "none"}
+    shared |= {"activation_checkpointing": False, "save_strategy": "no"}
+    given = {"model": str(layout.BASE.resolve()), "peft_config": LoraConfig(**LORA)}
+
+    def prompt(problem: Problem) -> Row:
+        return {"prompt": messages_of(task.format.turns(problem.question))}
+
+    if method == "sft":
+        worked = [one for one in problems if one.solutions] or bare_answers(task, problems)
+        replies = ([{"role": "assistant", "content": one.solutions[0]}] for one in worked)
+        rows = [prompt(p) | {"completion": r} for p, r in zip(worked, replies, strict=True)]
+        config = SFTConfig(**shared, per_device_train_batch_size=4, num_train_epochs=MOST_EPOCHS)
+        return SFTTrainer(args=config, train_dataset=Dataset.from_list(rows), **given)
+
+    def reward(completions: list[Any], index: list[int], **_: Any) -> list[float | None]:
+        texts = [one[0]["content"] for one in completions]
+        return [one.reward for one in task.grade([problems[at] for at in index], texts)]
+
+    rows = [prompt(problem) | {"index": at} for at, problem in enumerate(problems)]
+    sizes = {"num_generations": 8, "per_device_train_batch_size": 8}
+    sizes |= {"gradient_accumulation_steps": 2, "max_completion_length": max_tokens}
+    data = {"train_dataset": Dataset.from_list(rows), "reward_funcs": reward}
+    return GRPOTrainer(args=GRPOConfig(**shared, **sizes), **data, **given)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("method", choices=RATES)
+    method = parser.parse_args().method
+    tune_process()
+    sys.path.append(".")  # for the workspace's grader
+    params = Params.load()
+    task, seconds = load_task(params.task), 3600 * params.hours
+    if method == "sft":  # it needs no examples either, and is faster without
+        posing = {"shots": 0, "prompt": params.adapting.prompt or task.format.prompt}
+        task.format = task.format.model_copy(update=posing)
+    greedy: Row = params.rollouts.sampling | {"batch": 64}
+
+    def rows(adapter: Path, split: str) -> list[Any]:
+        problems = load_problems(layout.PROBLEMS / f"{split}.jsonl")
+        return [one.row() for one in Solver(adapter, task=task, **greedy).solve_many(problems)]
+
+    def trained(rate: float, seconds: float, count: int, folder: Path) -> dict[Path, float]:
+        trainer = trainer_for(method, task, rate, greedy["max_tokens"], folder)
+        trainer.add_callback(Timed(seconds, count, folder))
+        trainer.train()
+        adapters = sorted(folder.glob("adapter-*"))
+        return {one: fmean(map(MEASURES["accuracy"], rows(one, "validation"))) for one in adapters}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        pilots = {
+            rate: trained(rate, PILOT_SHARE * seconds, 1, Path(scratch, str(rate)))
+            for rate in RATES[method]
+        }
+        rate = max(pilots, key=lambda rate: max(pilots[rate].values()))
+        scores = pilots[rate] | trained(rate, seconds, CHECKPOINTS, Path(scratch, "whole"))
+        tested = rows(max(scores, key=scores.__getitem__), "test")
+    figures: Row = {"learning_rate": rate, "accuracy": fmean(map(MEASURES["accuracy"], tested))}
+    for run in ("untouched", params.recommended):
+        theirs = difference(tested, load_rows(layout.RUNS / run), MEASURES["accuracy"])
+        figures[f"less {run}"] = theirs
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""What adapting a model to a task has given: rung by rung, and beside what needs no skill."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from branchwise.files import Row
+from branchwise.reports.conclusions import Conclusion, Scale, interval_of, verdict
+from branchwise.reports.metrics import is_graded
+from branchwise.reports.options import RULES, rule_of
+from branchwise.reports.tables import Table, change_of
+from branchwise.tasks.problem import Problem
+
+UNTOUCHED = "untouched"  # the run of the model as it came
+LEARNED = {
+    "solutions": "the file's worked solutions",
+    "replies": "the file's golds",
+    "answers": "bare answers",
+    "search": "what search found",
+}
+
+
+def commonest_answer(train: Sequence[Problem], held_out: Sequence[Problem]) -> Row | None:
+    """The training problems' commonest gold, and the share of the others that have it."""
+    golds = Counter(problem.gold.casefold() for problem in train if problem.gold)
+    others = [problem.gold.casefold() for problem in held_out if problem.gold]
+    if not (golds and others):
+        return None
+    ((gold, _),) = golds.most_common(1)
+    return {"answer": gold, "accuracy": others.count(gold) / len(others)}
+
+
+def gain_from_format(new: Sequence[Row], old: Sequence[Row]) -> float:
+    """The share of the problems that are right now, and had no readable answer before."""
+    unread = {row["question"] for row in old if is_graded(row) and row["answer"] is None}
+    graded = [row for row in new if is_graded(row)]
+    return sum(row["correct"] and row["question"] in unread for row in graded) / len(graded)
+
+
+def recommendation(name: str, run: Row, rungs: Mapping[str, Row]) -> Conclusion:
+    rule, kept = rule_of(run), [name for name, rung in rungs.items() if rung["kept"]]
+    how = "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
+    how += f" of {count}" if rule != "greedy" and (count := run["settings"].get("n")) else ""
+    model = f"the model of the rung '{kept[-1]}'" if kept else "the untouched model"
+    model = f"the models of round '{name.partition('/')[0]}'" if "/" in name else model
+    text = f"solve and serve use the search '{name}', which is {'a ' * (rule != 'greedy')}{how} "
+    text += f"with {model}. It {Scale().level(run['accuracy'])} with {run['tokens']:,.0f} tokens."
+    if gain := run.get("versus_untouched"):
+        text += f" Against the untouched model's greedy decoding it is {verdict(interval_of(gain))}"
+        text += f": {Scale().change(interval_of(gain))}."
+    if rule == "greedy" and (others := {*run.get("choices", ())} - {run.get("chosen")}):
+        choices, own = run["choices"], run["validation"]
+        best = max(sorted(others), key=lambda rival: choices[rival]["score"])
+        text += f" No search was clearly better on the {own['problems']} validation problems: "
+        text += (
+            f"the best, '{best}', solved {choices[best]['score']:.1%} against {own['score']:.1%}."
+        )
+    return Conclusion("What to use", text)
+
+
+def training(rungs: Mapping[str, Row]) -> Conclusion:
+    def told(names: Sequence[str]) -> str:
+        return " ".join(
+            f"'{name}' learned {LEARNED[rungs[name]['learned']]}: {rungs[name]['why']}."
+            if rungs[name].get("steps")
+            else f"'{name}' was skipped: {rungs[name]['why']}."
+            for name in names
+        )
+
+    if kept := [name for name, rung in rungs.items() if rung["kept"]]:
+        return Conclusion(f"Training kept {len(kept)} of {len(rungs)} rungs", told(kept))
+    return Conclusion("No training clearly helped", told([*rungs]))
+
+
+def without_skill(run: Row) -> list[Conclusion]:
+    sentences = []
+    if commonest := run.get("commonest_answer"):
+        answer = commonest["answer"]
+        sentences.append(f"Always answering {answer!r:.60} solves {commonest['accuracy']:.1%}.")
+    if (gain := run.get("versus_untouched")) and gain["accuracy"] > 0:
+        sentences.append(
+            f"On {gain['unread']:.1%} of the problems it is right where the untouched model gave "
+            "no answer that could be read. That much of the gain may be only a readable format."
+        )
+    return [Conclusion("For comparison", " ".join(sentences))] if sentences else []
+
+
+def rung_table(rungs: Mapping[str, Row], metrics: Mapping[str, Row], main: str) -> Table:
+    header = ["rung", "learned from", "on validation", "kept", "accuracy %", "added"]
+    rows = [[*header, "examples", "seconds in all"]]
+
+    def tested(run: Row | None, versus: str = "versus") -> list[str]:
+        accuracy = f"{100 * run['accuracy']:.1f}" if run else ""
+        return [accuracy, change_of(run[versus]) if run and versus in run else ""]
+
+    def validated(run: Row) -> str:
+        return f"{run['validation']['score']:.3f}" if "validation" in run else ""
+
+    if not rungs:
+        return rows
+    if first := metrics.get(UNTOUCHED):
+        rows.append([UNTOUCHED, "", validated(first), "", *tested(first, ""), "", ""])
+    for name, rung in rungs.items():
+        if not rung.get("steps"):
+            rows.append([name, f"skipped: {rung['why']}", *[""] * 5, f"{rung['took']:.0f}"])
+            continue
+        kept, run = "yes" if rung["kept"] else "no", metrics.get(f"{name}/greedy")
+        cost = f"{rung['examples']:,}", f"{rung['took']:.0f}"
+        rows.append([name, LEARNED[rung["learned"]], validated(rung), kept, *tested(run), *cost])
+    last = metrics[main]
+    rows.append(
+        [f"the search '{main}'", "", validated(last), "", *tested(last, "versus_greedy"), "", ""]
+    )
+    return rows

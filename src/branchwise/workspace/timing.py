@@ -1,0 +1,102 @@
+"""How `hours` becomes sizes. The trial and the rungs write them into params.yaml."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+from branchwise.files import Row
+from branchwise.rows import SolveRow
+from branchwise.search.methods.sample import SAMPLES
+from branchwise.workspace.params import Params
+from branchwise.workspace.sections import SearchRun, candidates
+
+STAGE_SECONDS = 3  # that DVC and a stage take to start, with nothing to do
+LOADING_SECONDS = 4  # of a model
+STAGES_BEFORE, STAGES_AFTER = 6, 8  # the rungs, without `choose`
+VALIDATION_SHARE = 0.25  # of the time, for all that is sampled of the validation problems
+ROLLOUT_SHARE = 0.12  # that is left for the verifier's training problems, at least
+LEAST_VALIDATION, LEAST_TEST, LEAST_ROLLOUTS = 40, 500, 20  # problems
+LEAST_CANDIDATES = 3
+
+
+class Pace(NamedTuple):
+    """The seconds that a problem takes: once for its question, and then for each sample."""
+
+    question: float
+    sample: float
+
+    @classmethod
+    def of(cls, rows: Sequence[SolveRow], seconds: float) -> Self:
+        sampled = sum(row["tokens"]["sampled"] for row in rows)
+        forwarded = max(sum(row["tokens"]["policy_forward"] for row in rows), sampled, 1)
+        samples = max(sum(len(row["candidates"]) for row in rows), 1)
+        rate = seconds / forwarded
+        return cls(rate * (forwarded - sampled) / len(rows), rate * sampled / samples)
+
+    def seconds(self, samples: Iterable[float]) -> float:
+        """Of one problem, in runs that draw so many samples each."""
+        return sum(self.question + count * self.sample for count in samples if count > 0)
+
+
+def _validation_runs(params: Params) -> list[SearchRun]:
+    entries = (params.search_settings(name) for name in params.searches)
+    return [SearchRun.parse(one) for own in entries for one in candidates(own).values() or [own]]
+
+
+def _choosing_samples(params: Params) -> list[float]:
+    """What the rollouts and the candidates draw of a validation problem. Votes share draws."""
+    stored = SearchRun.parse(params.rollouts.sampling).temperature
+    draws: dict[object, float] = {stored: params.rollouts.validation_samples}
+    for number, run in enumerate(_validation_runs(params)):
+        if run.method == "sample":
+            draws[run.temperature] = max(draws.get(run.temperature, 0), run.n or SAMPLES)
+        elif run.method != "greedy":  # which the rungs have drawn
+            draws[str(number)] = run.beam * run.width
+    return [*draws.values()]
+
+
+def held_out_sizes(params: Params, pace: Pace) -> dict[str, int]:
+    """The most problems of each split that the time pays for."""
+    each = pace.seconds([*_choosing_samples(params), *[1] * (1 + len(params.rungs))])
+    affordable = int(VALIDATION_SHARE * 3600 * params.hours / max(each, 1e-6))
+    return {"validation": max(affordable, LEAST_VALIDATION), "test": max(affordable, LEAST_TEST)}
+
+
+def _seconds_left(params: Params, spent: float, rungs_to_come: int) -> float:
+    """For sampling and training."""
+    stages = STAGES_BEFORE + len(params.rungs) + STAGES_AFTER + len(params.searches)
+    loadings = 3 + len(_validation_runs(params)) + rungs_to_come
+    return 3600 * params.hours - spent - STAGE_SECONDS * stages - LOADING_SECONDS * loadings
+
+
+def rung_seconds(params: Params, name: str, spent: float, pace: Pace, held: int) -> float:
+    """With `held` validation problems. What a rung leaves unused passes to those after it."""
+    shares = [rung.share for rung in params.rungs.values()][[*params.rungs].index(name) :]
+    whole = 3600 * params.hours
+    choosing = min(held * pace.seconds(_choosing_samples(params)), VALIDATION_SHARE * whole)
+    left = _seconds_left(params, spent, len(shares)) - choosing - ROLLOUT_SHARE * whole
+    return max(left, 0) * shares[0] / sum(shares)
+
+
+def after_rungs(params: Params, spent: float, pace: Pace, held: int) -> Row:
+    """The changes to params.yaml with which the verifier and the choice fit the time left.
+
+    The last candidates of the recommended search go first, and then samples of validation.
+    """
+    changes: Row = {}
+    name, a_rollout = params.recommended, max(pace.seconds([params.rollouts.samples]), 1e-6)
+
+    def affordable(params: Params) -> int:
+        choosing = held * pace.seconds(_choosing_samples(params))
+        return int((_seconds_left(params, spent, 0) - choosing) / a_rollout)
+
+    rivals = dict(params.searches[name].get("choose", {}))
+    while affordable(params) < LEAST_ROLLOUTS and len(rivals) > LEAST_CANDIDATES:
+        rivals.popitem()
+        searches = params.searches | {name: params.searches[name] | {"choose": rivals}}
+        params = params.model_copy(update={"searches": searches})
+        votes = [run.n or SAMPLES for run in _validation_runs(params) if run.method == "sample"]
+        samples = min(max(votes, default=1), params.rollouts.validation_samples)
+        rollouts = params.rollouts.model_copy(update={"validation_samples": samples})
+        params = params.model_copy(update={"rollouts": rollouts})
+        changes = {f"searches.{name}.choose": rivals, "rollouts.validation_samples": samples}
+    return changes | {"rollouts.problems": max(affordable(params), LEAST_ROLLOUTS)}
