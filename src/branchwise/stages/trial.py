@@ -103,8 +103,9 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
 
     # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
+    fitting = {name: one for name, one in tried.items() if one.samples} or tried
     name = choose(
-        cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in tried.items()})
+        cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in fitting.items()})
     )
     best = tried[name]
     can_learn = params.adapting.teacher or any(p.solutions or p.gold for p in train)
