@@ -24,7 +24,8 @@ def stage_solver(
 
     A model from outside the workspace is asked as the base model is.
     """
-    card = PolicyCard.find(policy if layout.is_output(str(policy)) else layout.BASE)
+    is_own = layout.is_output(str(policy)) or policy.is_relative_to(layout.PROGRESS)
+    card = PolicyCard.find(policy if is_own else layout.BASE)
     task = resolve_task({"most_ungraded": params.task.most_ungraded}, [card])
     task.grader = task_of_split(split, task).grader
     return Solver(policy, task=task, seed=seed, **keeping_draws(settings))
