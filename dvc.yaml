@@ -31,9 +31,15 @@ stages:
 
   prepare:
     cmd: python stages/prepare.py
-    deps: [inputs/prepare.json, data/sources, reports/trials]
+    meta: {local: true}
+    deps: [inputs/prepare.json, data/raw, data/sources, reports/trials]
     params: [seed, task, data]
-    outs: [data/problems, data/practice.jsonl, data/task.json]
+    outs:
+      - data/problems
+      - data/practice.jsonl
+      - data/task.json
+      - data/verdicts.jsonl
+      - data/splits.json: {persist: true}
 
   validate-problems:
     cmd: python stages/validate.py problems
@@ -173,6 +179,7 @@ stages:
         - data/labels.parquet
         - data/states.parquet
         - data/step-labels
+        - data/verdicts.jsonl
       params: [seed, rollouts, "verifiers.${key}"]
       outs:
         - models/verifiers/${key}
@@ -191,6 +198,7 @@ stages:
         - data/labels.parquet
         - data/states.parquet
         - data/step-labels
+        - data/verdicts.jsonl
       params: [seed, "heads.${key}"]
       outs:
         - models/verifiers/${key}
@@ -329,6 +337,7 @@ stages:
         - models/base
         - data/step-labels
         - data/labels.parquet
+        - data/verdicts.jsonl
       params: [seed, verifiers, heads, iteration.reverify, "rounds.${key}"]
       outs:
         - rounds/${key}/models/verifiers
@@ -410,6 +419,7 @@ stages:
       - reports/report.html
       - reports/report-trees.html
       - reports/results.md: {cache: false}
+      - reports/versions.json: {persist: true}
     metrics:
       - reports/metrics.json: {cache: false}
 

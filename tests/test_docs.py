@@ -121,6 +121,7 @@ def test_the_commands_on_a_workspace_run(smoke, plugins, cli, tmp_path):
     shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
     own = ("solve", "report", "view", "compare", "tune")
     commands = [one for one in COMMANDS if one.startswith(own) and "--policy" not in one]
+    commands = [one for one in commands if "--bundle" not in one]  # the test of the week runs those
     # The tutorial's question is for its own workspace, where another test asks it.
     commands = [one for one in commands if "apples" not in one]
     assert {one.split()[0] for one in commands} == {*own}

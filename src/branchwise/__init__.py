@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from branchwise.api.comparing import compare, save_results
-    from branchwise.api.exporting import export_verifier
+    from branchwise.api.exporting import export_policy, export_verifier
     from branchwise.api.training import train_policy, train_verifier
     from branchwise.engine.backend import Backend, Reply
     from branchwise.errors import InputError
@@ -37,6 +37,7 @@ __all__ = [
     "Task",
     "Tree",
     "compare",
+    "export_policy",
     "export_verifier",
     "method",
     "save_results",
@@ -58,6 +59,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Tree": "search.tree",
     "compare": "api.comparing",
+    "export_policy": "api.exporting",
     "export_verifier": "api.exporting",
     "method": "search.declaration",
     "save_results": "api.comparing",

@@ -43,6 +43,11 @@ def _follow_umask(draft: Path) -> None:
             file.chmod(draft.stat().st_mode & 0o666)
 
 
+def check_empty(folder: Path) -> None:
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty; choose another folder")
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -94,7 +99,7 @@ def read_versioned(path: Path, supported: int) -> Row:
         stored: Row = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    check_version(stored.get("format_version"), supported, path)
+    check_version(stored.get("format_version") if type(stored) is dict else None, supported, path)
     return stored
 
 

@@ -4,19 +4,25 @@ import base64
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
+import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
-from commands import commit, get, program, run, running, stale, until
+from commands import ROOT, commit, get, program, run, running, stale, until
 from llamacpp import free_port
+from openai import OpenAI
 from ruamel.yaml import YAML
-from workspaces import with_models
+from tiny import QUESTIONS
+from workspaces import with_models, write_problems
 
-from branchwise.files import read_jsonl
+from branchwise.files import fingerprint, read_jsonl
+from branchwise.solver.shelf import Shelf
 from branchwise.workspace.create import init
 from branchwise.workspace.editing import change_params
 
@@ -295,3 +301,96 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
         ]
         assert len({*questions}) == 120
         assert not stale(origin, "search")
+
+
+def test_a_week_of_serving_learning_and_promoting_fails_no_request(prefect, taught, tmp_path):
+    """With the manual's own commands."""
+    port = free_port()
+    page = (ROOT / "docs/improving.md").read_text().replace("8000", str(port))
+    bundle, solve, export, promote, serve, learn, event, back = re.findall(
+        r"```sh\n(.*?)```", page, re.DOTALL
+    )
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    sums, differences = QUESTIONS, [question.replace("plus", "minus") for question in QUESTIONS]
+    workspace = tmp_path / "quiz"
+    file = write_problems(tmp_path / "problems.csv", lambda _: 19, 100)
+    run("branchwise", "init", workspace, "--model", taught[0], "--data", file, "--grader=number")
+    quick = {"temperature": 0.3, "max_tokens": 12}
+    changes = {"rungs": {"answers": {"after": "models/base", "learn": "answers"}}, "trials": {}}
+    changes |= {
+        "rollouts.sampling": quick,
+        "search": quick,
+        "pools": {},
+        "tracking.mode": "offline",
+    }
+    changes |= {"adapting.training": {"learning_rate": 1e-2, "epochs": 12, "precision": "float32"}}
+    changes |= {"searches": {"best": {"method": "greedy", "verifier": "probe", "calibrate": True}}}
+    change_params(workspace, changes | {"data.validation_size": 0.25, "rollouts.samples": 1})
+
+    def shell(commands, status=0):
+        return run(
+            "bash", "-ec", commands, cwd=workspace, status=status, **prefect.variables
+        ).stdout
+
+    shell("dvc repro")
+    shell(bundle)
+    assert "nswer" in shell(solve) and "Wrote" in shell(export)
+    assert "It solves 100.0%" in (workspace / "../quiz-bundle/README.md").read_text()
+    assert "is the first" in shell(promote)
+    client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0)
+    seen, ending = [], threading.Event()
+
+    def ask(question):
+        return client.completions.create(model="branchwise", prompt=question)
+
+    def steady_load():
+        while not ending.wait(0.1):
+            seen.append(ask(sums[0]).search["bundle"])
+
+    log = tmp_path / "serve.log"
+    with running("bash", "-c", serve, cwd=workspace, log=log), ThreadPoolExecutor(2) as threads:
+        until(lambda: get(f"http://127.0.0.1:{port}/health"))
+        loads = [threads.submit(steady_load) for _ in range(2)]
+        try:
+            first = ask(differences[0]).search["bundle"]
+            run("python", "-c", example)
+            learning, *rest = learn.splitlines()
+            assert "Added 1" in shell(learning) and rest == ["dvc repro", promote.strip()]
+            for reply in map(ask, differences[:30]):
+                assert reply.search["answer"] == "19"
+                client.post("/feedback", body={"id": reply.id, "answer": 7}, cast_to=object)
+            tests = read_jsonl(workspace / "data/problems/test.jsonl")
+            with (workspace / "data/raw/problems.csv").open("a") as problems:
+                problems.writelines(f"{question},7\n" for question in differences[30:])
+            with prefect.flows(workspace):
+                until(lambda: "Deployed" in workspace.with_suffix(".log").read_text())
+                shell(event)
+                (retraining,) = until(lambda: prefect.runs("retrain/quiz"), pause=POLL_SECONDS)
+                assert prefect.end(retraining["id"])["name"] == "Promoted", prefect.logs(
+                    retraining["id"]
+                )
+            assert read_jsonl(workspace / "data/problems/test.jsonl")[: len(tests)] == tests
+            files = workspace.glob("data/problems/*.jsonl")
+            assert sum(row["source"] == "use" for file in files for row in read_jsonl(file)) == 31
+            until(lambda: seen[-1] != first)
+            second = seen[-1]
+            assert ask(differences[50]).search["answer"] == "7"
+
+            assert "regression" in shell("branchwise promote ../quiz-bundle", status=1)
+            shell(back)
+            until(lambda: seen[-1] == first)
+            next((workspace / "bundles" / second).rglob("*.safetensors")).write_text("")
+            Shelf(workspace / "bundles").promote(second)
+            until(lambda: "is damaged" in log.read_text())
+            assert ask(sums[0]).search["bundle"] == first
+        finally:
+            ending.set()
+        for load in loads:
+            load.result()
+    assert {*seen} == {first, second} and log.read_text().count("error:") == 1
+    lineage = json.loads((workspace / "bundles" / second / "bundle.json").read_text())["lineage"]
+    assert lineage["data"]["data/problems/train.jsonl"] == fingerprint(
+        workspace / "data/problems/train.jsonl"
+    )
+    sent = [file.read_bytes() for file in workspace.glob("wandb/*/*.wandb")]
+    assert any(second.encode() in one and lineage["run"].encode() in one for one in sent)

@@ -67,7 +67,7 @@ def test_bare_answers_are_learned_kept_reported_and_served(climb):
     assert "no worked solutions" in imitate["why"] and imitate["untouched"]["score"] == 0
     assert answers["kept"] and answers["validation"]["score"] == 1
     assert more["why"] == "every validation problem is solved"
-    assert Params.load().rungs["answers"].steps == answers["steps"] > 0
+    assert Params.load().rungs["answers"].steps > answers["steps"] > 0
 
     stages("choose untouched", "search untouched", "choose best", "search best")
     said = stages("search imitate", "search answers", "search more", "report")
@@ -86,6 +86,20 @@ def test_bare_answers_are_learned_kept_reported_and_served(climb):
     assert (solver().task.format.shots, solver("untouched").task.format.shots) == (0, 1)
     with pytest.raises(InputError, match="another policy"):
         solver().with_search_of(solver("untouched"))
+
+
+def test_a_new_adapter_is_validated_with_the_prompt_that_it_learned(climb, monkeypatch):
+    examples = [{"question": "What is 30 plus 1?", "solution": "The answer is 19."}]
+    stages = climb(lambda _: 7, {"answers": "answers"}, {"task.examples": examples})
+    shots, solve = {}, rung.solve_resumably
+
+    def noting(solver, problems, path, label):
+        shots[path.name] = solver.task.format.shots
+        return solve(solver, problems, path, label)
+
+    monkeypatch.setattr(rung, "solve_resumably", noting)
+    stages("rung answers")
+    assert shots == {"untouched": 1, "answers": 0, "vote": 1}
 
 
 def test_a_rung_resumes_and_then_repeats_in_less_time(climb, monkeypatch):

@@ -13,22 +13,25 @@ from llamacpp import free_port
 from branchwise.server.app import create_app
 from branchwise.server.catalogue import Catalogue
 from branchwise.server.limits import Limits
+from branchwise.server.rotation import Rotation
 from branchwise.server.service import Service
 from branchwise.server.sharing import Client
 
 
 @contextmanager
-def served(solver, **limits):
+def served(solver, log=None, **limits):
     """Yields OpenAI's client, and the service behind it."""
 
     def defaults(method):
         return solver.settings.model_copy(update={"method": method})
 
     service, port = (
-        Service(Catalogue({"branchwise": solver}, defaults), Limits(**limits)),
+        Service(Catalogue({"branchwise": solver}, defaults), Limits(**limits), log=log),
         free_port(),
     )
-    server = uvicorn.Server(uvicorn.Config(create_app(service, None), port=port, log_level="error"))
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(Rotation(service), None), port=port, log_level="error")
+    )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     until(lambda: server.started)

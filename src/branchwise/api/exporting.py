@@ -1,4 +1,4 @@
-"""A fine-tuned verifier as a token classifier, for those who have only transformers."""
+"""Trained models in their ordinary forms, for those who do not have branchwise."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,27 @@ from jinja2 import Template
 from transformers import AutoModelForTokenClassification
 
 from branchwise.errors import InputError
-from branchwise.files import atomic
-from branchwise.models.cards import VerifierCard, vocabulary_fingerprint
-from branchwise.models.loading import explained, load_tokenizer
+from branchwise.files import atomic, check_empty
+from branchwise.models.cards import PolicyCard, VerifierCard, vocabulary_fingerprint
+from branchwise.models.loading import Loading, adapter_chain, explained, load_model, load_tokenizer
 from branchwise.progress import notice
 from branchwise.solver.given import Policy, policy_name
 from branchwise.tasks.format import Codec, StepFormat
+from branchwise.training.examples import save_policy
 from branchwise.verifiers.model import Verifier
 
 MODEL_CARD = Path(__file__).with_name("model_card.md.jinja")
+
+
+def export_policy(policy: Policy, folder: str | os.PathLike[str]) -> Path:
+    """As one whole model, with any adapter merged into its weights."""
+    check_empty(target := Path(folder))
+    card = PolicyCard.find(name := policy_name(policy))
+    # In 16 bits, an adapter's small changes would be rounded away.
+    model = load_model(name, Loading("float32" if len(adapter_chain(name)) > 1 else "auto"))
+    with atomic(target) as draft:
+        save_policy(model, load_tokenizer(name), draft, card.task if card else {})
+    return target
 
 
 def export_verifier(
@@ -29,8 +41,7 @@ def export_verifier(
             f"{verifier} is a probe, which pools its policy's states in a way that no token "
             "classifier does; train a verifier with `backbone: own` to export"
         )
-    if target.is_file() or any(target.glob("*")):
-        raise InputError(f"{target} is not empty; choose another folder")
+    check_empty(target)
     tokenizer = load_tokenizer(name := policy_name(policy))
     if vocabulary_fingerprint(tokenizer) != card.vocabulary:
         raise InputError(f"{verifier} was trained with another tokenizer than {name}'s")

@@ -3,10 +3,10 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from branchwise.cli import options
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solve import build_solver, bundled_solver
 from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, remove
@@ -16,11 +16,80 @@ from branchwise.reports.comparison import compare, read_results
 from branchwise.reports.runs import RESULTS
 from branchwise.reports.tables import markdown
 from branchwise.solver.resuming import solve_resumably
+from branchwise.solver.solver import Solver
+from branchwise.tasks.problem import Problem
 from branchwise.tasks.reading import read_gradable
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.changed_models import changed_since, kind_of
 from branchwise.workspace.settings import GateSettings
+from branchwise.workspace.solving import keeping_draws
+
+
+class Contest(NamedTuple):
+    """How checkpoints are run, and on what."""
+
+    workspace: options.Workspace | None
+    gate: GateSettings
+    source: Path | None = None
+    task: str | None = None
+    method: str | None = None
+    assigned: list[str] | None = None
+
+    def results(self, name: str, scratch: Path) -> list[Row]:
+        path = Path(name, RESULTS) if Path(name, RESULTS).is_file() else Path(name)
+        if path.is_file() or path.suffix == ".jsonl":
+            return read_results(path)
+        return self.rows(self._solver(name), name, scratch)
+
+    def rows(self, solver: Solver, name: str, scratch: Path) -> list[Row]:
+        problems = self._problems(solver)[: self.gate.limit]
+        journal = solve_resumably(solver, problems, scratch / fingerprint(name), name)
+        solver.close()
+        rows = [entry["row"] for entry in journal]
+        return rows if solver.task.checkable else _rewarded(rows, solver.task)
+
+    def bundled(self, name: str, trust: bool = False) -> Solver:
+        """In a workspace, its own task judges every bundle."""
+        own = {}
+        if workspace := self.workspace:
+            judging = workspace.params.task.model_dump(include={"name", "options", "grader"})
+            own = {f"task.{key}": value for key, value in judging.items()}
+            own = keeping_draws(own, workspace.root)
+        given = own | options.assignments("--set", self.assigned)
+        return bundled_solver(name, trust, self.method, None, given)
+
+    def _solver(self, name: str) -> Solver:
+        if (kind := kind_of(name)) == "bundle":
+            return self.bundled(name)
+        workspace = self.workspace
+        policy, verifiers = (name, None) if kind == "policy" else (None, [name])
+        if policy and workspace and workspace.params.recommends_probe:
+            verifiers = ["none"]  # it could read one of the two policies at most
+        search = self.method, None, self.assigned, "0" if workspace else None
+        solver = build_solver(workspace, self.task, policy, verifiers, *search)
+        if policy and not solver.settings.host.loads_weights:
+            raise InputError(f"a server would not have {name}: compare policies on another backend")
+        return solver
+
+    def _problems(self, solver: Solver) -> list[Problem]:
+        workspace, source = self.workspace, self.source
+        split = workspace and workspace.root / layout.PROBLEMS / f"{self.gate.split}.jsonl"
+        if source:
+            columns = options.columns_of(None, workspace, source)
+            problems = [problem for _, problem in read_gradable(source, solver.task, columns)]
+        elif split and split.exists():
+            problems = load_problems(split)
+        else:
+            raise InputError("name the problems with --input, or run `dvc repro` in a workspace")
+        if solver.task.needs_gold and any(problem.gold is None for problem in problems):
+            raise InputError(f"{source}: every problem needs an answer to be compared on")
+        return problems
+
+
+def gate_of(workspace: options.Workspace | None, changes: dict[str, Any]) -> GateSettings:
+    given = {key: value for key, value in changes.items() if value is not None}
+    return GateSettings.parse((workspace.params.gate.model_dump() if workspace else {}) | given)
 
 
 def run_compare(
@@ -37,36 +106,8 @@ def run_compare(
     if bool(since) == bool(old) or bool(old) != bool(new):
         raise InputError("give either OLD and NEW, or --since REVISION")
     workspace = options.required_workspace() if since else options.workspace_for(task)
-    given = {key: value for key, value in changes.items() if value is not None}
-    gate = GateSettings.parse((workspace.params.gate.model_dump() if workspace else {}) | given)
-
-    def results(name: str, scratch: Path) -> list[Row]:
-        path = Path(name, RESULTS) if Path(name, RESULTS).is_file() else Path(name)
-        if path.is_file() or path.suffix == ".jsonl":
-            return read_results(path)
-        policy, verifiers = (name, None) if kind_of(name) == "policy" else (None, [name])
-        if policy and workspace and workspace.params.recommends_probe:
-            verifiers = ["none"]  # it could read one of the two policies at most
-        round = "0" if workspace else None
-        solver = build_solver(workspace, task, policy, verifiers, method, None, assigned, round)
-        if policy and not solver.settings.host.loads_weights:
-            raise InputError(f"a server would not have {name}: compare policies on another backend")
-        if source:
-            columns = options.columns_of(None, workspace, source)
-            problems = [problem for _, problem in read_gradable(source, solver.task, columns)]
-        elif (
-            workspace
-            and (split := workspace.root / layout.PROBLEMS / f"{gate.split}.jsonl").exists()
-        ):
-            problems = load_problems(split)
-        else:
-            raise InputError("name the problems with --input, or run `dvc repro` in a workspace")
-        if solver.task.needs_gold and any(problem.gold is None for problem in problems):
-            raise InputError(f"{source}: every problem needs an answer to be compared on")
-        journal = solve_resumably(solver, problems[: gate.limit], scratch / fingerprint(name), name)
-        rows = [entry["row"] for entry in journal]
-        return rows if solver.task.checkable else _rewarded(rows, solver.task)
-
+    gate = gate_of(workspace, changes)
+    contest = Contest(workspace, gate, source, task, method, assigned)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = workspace.root / layout.PROGRESS / "compare" if workspace else Path(temporary)
         pairs: list[tuple[Any, Any]] = [(old, new)]
@@ -75,7 +116,7 @@ def run_compare(
             pairs = changed_since(workspace.root, since, scratch / "old")
             pairs = [pair for pair in pairs if _on_one_policy(*pair, workspace.root)]
         verdicts = [
-            _print(a, b, since, lambda name: results(name, scratch), gate) for a, b in pairs
+            _print(a, b, since, lambda name: contest.results(name, scratch), gate) for a, b in pairs
         ]
         remove(scratch)
     if not verdicts:

@@ -23,7 +23,7 @@ _LIMITS = Limits()
 TaskOption = Annotated[str | None, Option(metavar="NAME", help="A built-in task, or module:Class.")]
 GraderOption = Annotated[
     str | None,
-    Option(metavar="NAME", help="number, math, text, choice, truth, code, or module:name."),
+    Option(metavar="NAME", help="number, math, text, choice, truth, json, code, or module:name."),
 ]
 ColumnOption = Annotated[
     list[str] | None,
@@ -49,6 +49,18 @@ SetOption = Annotated[
 RoundOption = Annotated[
     str | None,
     Option(metavar="NAME", help="Whose models, or 0; by default the best round on validation."),
+]
+BundleOption = Annotated[
+    str | None, Option(metavar="DIR", help="A bundle's folder or Hub id, in place of a workspace.")
+]
+TrustOption = Annotated[
+    bool, Option("--trust", help="Let the bundle run its code and call its servers.")
+]
+AccuracyMarginOption = Annotated[
+    float | None, Option(metavar="SHARE", help="The loss allowed; 0.02 by default.")
+]
+TokenMarginOption = Annotated[
+    float | None, Option(metavar="SHARE", help="The rise allowed; 0.1 by default.")
 ]
 
 
@@ -156,19 +168,27 @@ def solve(
     column: ColumnOption = None,
     grader: GraderOption = None,
     trees: Annotated[Path | None, Option(metavar="FILE", help="Save the search trees.")] = None,
+    bundle: BundleOption = None,
+    trust: TrustOption = False,
 ) -> None:
     """Solve one question, or a file of them. In a workspace, its models are the default."""
-    from branchwise.cli.options import check_outputs, columns_of, workspace_for
-    from branchwise.cli.solve import build_solver, solve_file, solve_one
+    from branchwise.cli import options
+    from branchwise.cli.solve import build_solver, bundled_solver, solve_file, solve_one
 
     if (question is None) == (input is None):
         raise InputError("give either a question or --input FILE")
-    check_outputs(input, output, trees)
-    workspace = workspace_for(task, policy, verifier)
+    options.check_outputs(input, output, trees)
+    options.check_bundle_alone(bundle, task=task, policy=policy, verifier=verifier, round=round)
+    workspace = None if bundle else options.workspace_for(task, policy, verifier)
     settings = [*(settings or ()), *[f"task.grader={grader}"] * bool(grader)]
-    solver = build_solver(workspace, task, policy, verifier, method, seed, settings, round)
+    if bundle:
+        solver = bundled_solver(bundle, trust, method, seed, options.assignments("--set", settings))
+    else:
+        solver = build_solver(workspace, task, policy, verifier, method, seed, settings, round)
     if input is not None:
-        solve_file(solver, input, columns_of(column, workspace, input), limit, output, trees)
+        solve_file(
+            solver, input, options.columns_of(column, workspace, input), limit, output, trees
+        )
     elif question is not None:
         solve_one(solver, question, output, trees)
 
@@ -244,14 +264,61 @@ def curves(
 
 @app.command()
 def export(
-    verifier: Annotated[Path, Argument(metavar="VERIFIER", help="A trained verifier's folder.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A policy, a bundle or a verifier.")],
     folder: Annotated[Path, Argument(metavar="DIR")],
     policy: PolicyOption = None,
 ) -> None:
-    """Write a fine-tuned verifier as a token classifier that stock transformers loads."""
+    """Write a policy as one merged model, or a verifier as a token classifier."""
     from branchwise.cli.score import run_export
 
-    run_export(verifier, folder, policy)
+    run_export(model, folder, policy)
+
+
+@app.command()
+def bundle(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write all that `solve` uses in this workspace into one folder."""
+    from branchwise.cli.bundles import run_bundle
+
+    run_bundle(folder)
+
+
+@app.command()
+def promote(
+    bundle: Annotated[
+        str | None, Argument(metavar="[BUNDLE]", help="By default, this workspace as it is.")
+    ] = None,
+    back: Annotated[bool, Option("--back", help="Return to the bundle before.")] = False,
+    force: Annotated[bool, Option("--force", help="Skip the gate.")] = False,
+    accuracy_margin: AccuracyMarginOption = None,
+    token_margin: TokenMarginOption = None,
+    trust: TrustOption = False,
+) -> None:
+    """Make a bundle the one in bundles/ to serve, if it is clearly better. Else exit with 1."""
+    from branchwise.cli.bundles import run_back, run_promote
+
+    margins = {"accuracy_margin": accuracy_margin, "token_margin": token_margin}
+    if back and bundle:
+        raise InputError("give either a bundle or --back")
+    if back:
+        run_back()
+    elif not run_promote(bundle, margins, force, trust):
+        raise typer.Exit(1)
+
+
+@app.command()
+def learn(
+    source: Annotated[Path, Argument(metavar="LOG", help="A server's log, or a file of verdicts.")],
+    column: ColumnOption = None,
+    take_answers: Annotated[
+        bool,
+        Option("--take-answers", help="Its answers are a stronger model's, and count as right."),
+    ] = False,
+    least: Annotated[int, Option(metavar="N", min=1, help="Add nothing if fewer are new.")] = 1,
+) -> None:
+    """Add verdicts and right answers from use to what this workspace trains on."""
+    from branchwise.cli.learn import run_learn
+
+    run_learn(source, column, take_answers, least)
 
 
 @app.command()
@@ -284,12 +351,8 @@ def compare(
     since: Annotated[
         str | None, Option(metavar="REVISION", help="All checkpoints changed since then.")
     ] = None,
-    accuracy_margin: Annotated[
-        float | None, Option(metavar="SHARE", help="The loss allowed; 0.02 by default.")
-    ] = None,
-    token_margin: Annotated[
-        float | None, Option(metavar="SHARE", help="The rise allowed; 0.1 by default.")
-    ] = None,
+    accuracy_margin: AccuracyMarginOption = None,
+    token_margin: TokenMarginOption = None,
     input: InputOption = None,
     limit: LimitOption = None,
     task: TaskOption = None,
@@ -344,22 +407,32 @@ def serve(
     method: MethodOption = None,
     settings: SetOption = None,
     round: RoundOption = None,
+    bundle: BundleOption = None,
+    trust: TrustOption = False,
+    log: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep requests here, and take feedback on them.")
+    ] = None,
 ) -> None:
     """Serve search through OpenAI's API. The key, if any, is BRANCHWISE_API_KEY."""
-    from branchwise.cli.options import workspace_for
-    from branchwise.cli.serve import run_serve
-    from branchwise.cli.solve import build_solver
+    from branchwise.cli import options
+    from branchwise.cli.serve import Serving, run_serve
+    from branchwise.cli.solve import build_solver, bundled_solver
 
-    workspace = workspace_for(task, policy, verifier)
+    options.check_bundle_alone(bundle, task=task, policy=policy, verifier=verifier, round=round)
+    workspace = None if bundle else options.workspace_for(task, policy, verifier)
 
-    def solver_for(method: str | None = method, search: str | None = None) -> Any:
+    def solver_for(bundle: str | None, method: str | None = method, search: str = "") -> Any:
+        if bundle:
+            changes = options.assignments("--set", settings)
+            return bundled_solver(bundle, trust, method, seed, changes)
         if search:  # as the workspace has it, whatever the command line says of the server's own
             return build_solver(workspace, task, policy, None, None, seed, None, round, search)
         return build_solver(workspace, task, policy, verifier, method, seed, settings, round)
 
-    searches = workspace.params.searches if workspace else ()
+    searches = [*workspace.params.searches] if workspace else []
     limits = Limits(max_budget, max_queue, max_bytes, max_seconds, max_rows, max_stall)
-    run_serve(solver_for, searches, host, port, name, limits, repeatable=seed is not None)
+    serving = Serving(solver_for, searches, name, limits, seed is not None, trust)
+    run_serve(serving, bundle, log, host, port)
 
 
 @app.command()

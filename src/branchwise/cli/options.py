@@ -84,6 +84,11 @@ def columns_of(option: list[str] | None, workspace: Workspace | None, file: Path
     return Columns.parse(named | assignments("--column", option), where="--column")
 
 
+def check_bundle_alone(bundle: str | None, **others: object) -> None:
+    if bundle and (named := [name for name, value in others.items() if value]):
+        raise InputError(f"--{named[0]} does not go with --bundle, which has its own")
+
+
 def check_outputs(source: Path | None, *outputs: Path | None) -> None:
     taken = [source.resolve()] if source else []
     for output in filter(None, outputs):

@@ -8,12 +8,13 @@ from branchwise.cli import options
 from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.journal import Journal, journal_beside
-from branchwise.models.cards import VerifierCard
+from branchwise.models.cards import CARD, VerifierCard
 from branchwise.progress import notice
 from branchwise.solver.solver import Solver
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.samples import read_attempts
 from branchwise.workspace import layout
+from branchwise.workspace.changed_models import kind_of
 
 
 def run_score(solver: Solver, file: Path, columns: Columns, output: Path | None) -> None:
@@ -51,13 +52,18 @@ def run_score(solver: Solver, file: Path, columns: Columns, output: Path | None)
         notice(f"{unscored} solutions are empty or too long for the model, and have no score")
 
 
-def run_export(verifier: Path, folder: Path, policy: str | None) -> None:
-    from branchwise.api.exporting import export_verifier
+def run_export(model: Path, folder: Path, policy: str | None) -> None:
+    from branchwise.api.exporting import export_policy, export_verifier
 
-    VerifierCard.load(verifier)
-    beside = verifier.resolve().parent.parent / layout.POLICY.name  # as in a workspace, or a round
-    policy = policy or (str(beside) if beside.is_dir() else policy_of([str(verifier)]))
-    export_verifier(policy, verifier, folder)
+    if not model.is_dir():
+        raise InputError(f"{model}: no such model folder")
+    if (kind := kind_of(model)) != "verifier":
+        export_policy(Solver.from_bundle(model).policy if kind == "bundle" else model, folder)
+        print(f"Wrote {folder}. Its {CARD} has the prompt that it was trained with.")
+        return
+    beside = model.resolve().parent.parent / layout.POLICY.name  # as in a workspace, or a round
+    policy = policy or (str(beside) if beside.is_dir() else policy_of([str(model)]))
+    export_verifier(policy, model, folder)
     print(f"Wrote {folder}. Its README.md shows how to score with it.")
 
 

@@ -50,8 +50,7 @@ def build_solver(
     given = options.assignments("--set", assigned)
     typed = [*given]
     task_settings = options.task_settings(workspace, task)
-    posing = [key for key in given if key.startswith("task.") or key in FORMAT_KEYS]
-    asked = {key.removeprefix("task."): given.pop(key) for key in posing}
+    asked = _take_posing(given)
     if method:
         given["method"] = method
     if verifiers:
@@ -81,6 +80,24 @@ def build_solver(
     if warning := ignoring(solver.settings, typed):
         notice(f"warning: {warning}")
     return solver
+
+
+def bundled_solver(
+    bundle: str, trust: bool, method: str | None, seed: int | None, changes: dict[str, Any]
+) -> Solver:
+    given = dict(changes)
+    typed, asked = [*given], _take_posing(given)
+    given |= {key: one for key, one in {"method": method, "seed": seed}.items() if one is not None}
+    solver = Solver.from_bundle(bundle, trust=trust, task=asked, **given)
+    if warning := ignoring(solver.settings, typed):
+        notice(f"warning: {warning}")
+    return solver
+
+
+def _take_posing(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes those that are the task's out of the settings."""
+    posing = [key for key in given if key.startswith("task.") or key in FORMAT_KEYS]
+    return {key.removeprefix("task."): given.pop(key) for key in posing}
 
 
 def _workspace_policy(workspace: options.Workspace, named: str | None, home: Home) -> str:

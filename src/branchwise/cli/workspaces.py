@@ -38,7 +38,11 @@ def run_init(
 ) -> None:
     columns = columns_of(column, None, None)
     if (model or data) and recipe in (None, "custom"):
-        is_code = grader == "code" or (data and not grader and _holds_tests(data, columns))
+        first = _first_row(data, columns) if data and not grader else {}
+        is_code = grader == "code" or _holds_tests(first, columns)
+        answers = [column_key(columns.answer)] if columns.answer else ANSWER_COLUMNS
+        if any(isinstance(first.get(name), dict) for name in answers):
+            grader = "json"
         recipe = create.CODE_RECIPE if is_code else create.OWN_RECIPE
     changes: dict[str, Any] = {}
     if model:
@@ -101,12 +105,14 @@ def _context(file: Path) -> str:
     return LiteralScalarString(text) if text.replace("\n", "").isprintable() else text
 
 
-def _holds_tests(data: Path, columns: Columns) -> bool:
-    """Whether its first row has tests, and no answer."""
-    first = next(
-        read_table(data, known_columns(load_task("custom"), columns), CodeGrader.longest_row), None
-    )
-    names = {*map(column_key, first.cells if first else ())}
+def _first_row(data: Path, columns: Columns) -> dict[str, Any]:
+    rows = read_table(data, known_columns(load_task("custom"), columns), CodeGrader.longest_row)
+    return next(({column_key(k): v for k, v in row.cells.items()} for row in rows), {})
+
+
+def _holds_tests(row: dict[str, Any], columns: Columns) -> bool:
+    """And no answer."""
+    names = {*row}
     answers = {*ANSWER_COLUMNS, *OTHER_ANSWERS[0], *OTHER_ANSWERS[1]}
     return bool(names & {*TESTS}) and not (columns.answer or names & answers)
 

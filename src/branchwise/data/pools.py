@@ -53,7 +53,7 @@ def fill_store(solver: Solver, table: Path, states: Path, split: str, seconds: f
         return (row for row in rows_of(table) if row["split"] == split and row["draws"])
 
     rate = seconds / max(sum(len(row["tokens"]) * len(row["draws"]) for row in rows()), 1)
-    sampling = Sampling(*(drawn[key] for key in Sampling._fields))
+    sampling = Sampling(*(drawn.get(key) for key in Sampling._fields))
     for question, own in itertools.groupby(rows(), lambda row: row["question"]):
         root = Node(
             solver.pose(question), keys.branch(keys.problem_key(drawn["seed"], question), 0)

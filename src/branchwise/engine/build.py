@@ -307,7 +307,7 @@ def _codec(policy: str, format: StepFormat, generation: Any, settings: EngineSet
 
 
 def _check_fit(name: str, card: VerifierCard, policy: str, codec: Codec) -> None:
-    same_policy = card.policy == policy_identity(policy)
+    same_policy = card.policy.partition("@")[0] == policy_identity(policy).partition("@")[0]
     if card.probe:
         signature = weights_signature(policy)
         if signature and card.probe.weights:

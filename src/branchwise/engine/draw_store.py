@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from branchwise.errors import InputError
+from branchwise.files import fingerprint
 from branchwise.models.cards import POOLINGS
 from branchwise.progress import notice
 from branchwise.search.node import Node, Step
@@ -148,7 +149,8 @@ def _keys(draws: Sequence[Draw], until: str) -> list[str]:
     paths = {parent: _path_hash(parent) for parent in {draw.parent for draw in draws}}
     return [
         f"{paths[parent]} {key} {float(temperature)} {top_k} {float(top_p)} {until}"
-        for parent, key, (temperature, top_k, top_p) in (
+        + (f" {fingerprint(schema)}" if schema else "")
+        for parent, key, (temperature, top_k, top_p, schema) in (
             (d.parent, d.key, d.sampling) for d in draws
         )
     ]

@@ -28,7 +28,7 @@ class Order:
     cancelled: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Draft:
     """One sequence in flight: the draws of a request that have agreed on every token so far.
 

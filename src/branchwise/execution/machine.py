@@ -114,6 +114,13 @@ class Machine:
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def verdict_in(ended: Ended) -> str:
+    """The Markdown that the gate has printed. It is empty if the gate came to no verdict."""
+    lines = [line for line in ended.output.splitlines() if line.startswith(("|", "**"))]
+    text = "\n".join(f"\n{line}\n" if line.startswith("**") else line for line in lines) + "\n"
+    return text if "\n**" in text else ""
+
+
 def check(ended: Ended, what: str) -> str:
     if not ended.status:
         return ended.output

@@ -15,6 +15,7 @@ FLOWS = {
     "pipeline": "branchwise.flows.pipeline:pipeline",
     "iterate": "branchwise.flows.pipeline:iterate",
     "evaluate": "branchwise.flows.evaluate:evaluate",
+    "retrain": "branchwise.flows.retrain:retrain",
 }
 
 

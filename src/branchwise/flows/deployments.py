@@ -1,4 +1,4 @@
-"""Work pools, deployments, schedules and the checkpoint trigger, from params.yaml."""
+"""Work pools, deployments, schedules and triggers, from params.yaml."""
 
 from contextlib import suppress
 from typing import Any
@@ -16,6 +16,8 @@ from branchwise.flows import prefix
 from branchwise.flows.dispatch import stage
 from branchwise.flows.evaluate import EVENT, evaluate
 from branchwise.flows.pipeline import iterate, pipeline
+from branchwise.flows.retrain import EVENT as DATA_EVENT
+from branchwise.flows.retrain import retrain
 from branchwise.workspace.settings import FlowSettings
 
 
@@ -45,17 +47,25 @@ def deploy(settings: FlowSettings) -> None:
         for flow in (pipeline, iterate):
             deployment(flow, name, concurrency_limit=1)
         gate = deployment(evaluate, name, concurrency_limit=1)
+        retraining = deployment(retrain, name, concurrency_limit=1)
         for kind in ("cpu", "gpu") if settings.distributed else ():
             deployment(stage, f"{name}-{kind}")
 
-        title = f"{name}: evaluate a new checkpoint"
-        for old in client.read_automations_by_name(title):
-            client.delete_automation(old.id)
-        trigger = EventTrigger(expect={EVENT}, match={"prefect.resource.id": f"branchwise.{name}"})
-        action = RunDeployment(
-            deployment_id=gate, parameters={"checkpoint": "{{ event.payload.checkpoint }}"}
+        def on(event: str, title: str, action: RunDeployment) -> None:
+            for old in client.read_automations_by_name(title := f"{name}: {title}"):
+                client.delete_automation(old.id)
+            trigger = EventTrigger(
+                expect={event}, match={"prefect.resource.id": f"branchwise.{name}"}
+            )
+            client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))
+
+        checkpoint = {"checkpoint": "{{ event.payload.checkpoint }}"}
+        on(
+            EVENT,
+            "evaluate a new checkpoint",
+            RunDeployment(deployment_id=gate, parameters=checkpoint),
         )
-        client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))
+        on(DATA_EVENT, "retrain on new data", RunDeployment(deployment_id=retraining))
 
 
 def _schedule(flow: str, cron: str) -> list[DeploymentScheduleCreate]:

@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, Failed, State
 
 from branchwise.errors import InputError
-from branchwise.execution.machine import Machine, check
+from branchwise.execution.machine import Machine, check, verdict_in
 from branchwise.files import fingerprint, write_text
 from branchwise.flows import workspace_root
 from branchwise.flows.pipeline import in_workspace
@@ -42,13 +42,11 @@ def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
     command = [sys.executable, "-m", "branchwise", "compare", "--", baseline or str(layout.POLICY)]
     ended = machine.run([*command, checkpoint], get_run_logger().info, gpus=1)
     passed = ended.status == 0
-    table = [line for line in ended.output.splitlines() if line.startswith(("|", "**"))]
-    if not passed and not any(line.startswith("**") for line in table):
+    if not (text := verdict_in(ended)):
         try:
             check(ended, "compare")
         except InputError as error:  # a verdict too, or it would stop every later run
-            table = [f"**Failed**: {error}"]
-    text = "\n".join(f"\n{line}\n" if line.startswith("**") else line for line in table) + "\n"
+            text = f"**Failed**: {error}\n"
     write_text(_verdict(checkpoint), text)
     create_markdown_artifact(text, "gate")
     return passed

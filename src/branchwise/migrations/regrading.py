@@ -13,6 +13,8 @@ from branchwise.reports import runs
 from branchwise.search.voting import vote, vote_weights
 from branchwise.solver.results import Candidate
 from branchwise.tables import CONTINUES, Table, open_table, rows_of, write_table
+from branchwise.tasks import feedback
+from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import load_task
@@ -61,12 +63,14 @@ def missplit(root: Path, params: Params) -> str | None:
     ):
         return None
     read = {name: load_located(path) for name, path in sources.items()}
+    ledger = Ledger.load(root / layout.LEDGER, params.drawing)
     try:
-        splits = make_splits(load_task(params.task), params.data, read, params.split_seed)
+        splits = make_splits(load_task(params.task), params.data, read, params.split_seed, ledger)
     except InputError as error:
         return str(error)
     for name, own in splits.items():
-        stored = load_located(root / layout.PROBLEMS / f"{name}.jsonl")
+        located = load_located(root / layout.PROBLEMS / f"{name}.jsonl")
+        stored = [(place, problem) for place, problem in located if place != feedback.SOURCE]
         if _essence(own[: params.data.limit.get(name)]) != _essence(stored):
             return f"the {name} problems have to change, so that none is like a held-out one"
     return None

@@ -135,8 +135,10 @@ def _finished(
         from_0_1.add_no_samples(root)
         finished.add("samples")
 
-    finished -= {*_reread(root, params, finished, notes)}
+    finished -= (misread := {*_reread(root, params, finished, notes)})
     params = Params.load(root / layout.PARAMS)
+    if "prepare" in locked and not misread:
+        from_0_2.add_ledger(root, params)
     return finished - _regrade(
         root, params, [s for s in stages.values() if s.name in finished], notes
     )

@@ -21,7 +21,7 @@ METHODS = {
 ALWAYS = (
     *("method", "options", "budget", "max_tokens", "finish_at_limit", "trees", "confidence"),
     *("aggregate", "normalise", "sharpness", "path_score", "thinking_budget", "least_thinking"),
-    *("calibration", "neutral"),
+    *("calibration", "neutral", "json_schema"),
 )
 SAMPLING = ("n", "temperature", "top_k", "top_p", "early_stop", "stop_confidence", "window")
 EXPANDING = (*SAMPLING, "node", "depth", "step_tokens", "merge", "merge_distance", "merge_clusters")

@@ -10,9 +10,15 @@ class Sampling(NamedTuple):
     temperature: float = 1.0  # 0 is greedy
     top_k: int | None = None
     top_p: float = 1.0
+    json_schema: str | None = None
 
+    @property
+    def of_any_back_end(self) -> dict[str, Any]:
+        return {"temperature": self.temperature, "top_k": self.top_k, "top_p": self.top_p}
 
-GREEDY = Sampling(temperature=0.0)
+    @property
+    def greedy(self) -> "Sampling":
+        return Sampling(0.0, json_schema=self.json_schema)
 
 
 class Draw(NamedTuple):

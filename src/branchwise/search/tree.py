@@ -17,7 +17,6 @@ from branchwise.search.declaration import declared
 from branchwise.search.merging import merge
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import (
-    GREEDY,
     Draw,
     Pause,
     Sample,
@@ -77,7 +76,7 @@ class Tree:
         self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
-        self.sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
+        self.sampling = Sampling(*(getattr(settings, key) for key in Sampling._fields))
         self._states: dict[tuple[int, tuple[int, ...]], int] = {}
         self._counted: set[tuple[int, int]] = set()  # each tree pays for its own states
         self._roots = 0
@@ -151,7 +150,7 @@ class Tree:
 
     def roll_out(self, nodes: Sequence[Node], greedy: bool = False) -> Search[list[Node]]:
         """Continue each node to the end, and score it. Returns the last node of each rollout."""
-        sampling = GREEDY if greedy else self.sampling
+        sampling = self.sampling.greedy if greedy else self.sampling
         draws = [self._draw(node, self.max_tokens, sampling) for node in nodes]
         leaves = []
         for draw, steps in zip(draws, (yield from self._sample(draws, "solution")), strict=False):
@@ -286,7 +285,8 @@ class Tree:
         for node, width, brood in zip(nodes, widths, broods, strict=True):
             members = node.members()  # they take turns, best first
             for number in range(self.affordable(len(draws) + width) - len(draws)):
-                sampling = GREEDY if greedy_first and number == 0 else self.sampling
+                is_greedy = greedy_first and number == 0
+                sampling = self.sampling.greedy if is_greedy else self.sampling
                 draws.append(self._draw(members[number % len(members)], max_tokens, sampling))
                 homes.append(brood)
                 yield from self.give_way(1)

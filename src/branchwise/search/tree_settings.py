@@ -1,15 +1,17 @@
 """The settings that the tree and the vote read, whatever the method."""
 
+import json
 import math
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from branchwise.json_schemas import grammar_of
 from branchwise.settings import Settings, unknown
 
 # How a policy is sampled, whatever the method.
 SAMPLING_KEYS = {"temperature", "top_k", "top_p", "max_tokens", "finish_at_limit"}
-SAMPLING_KEYS |= {"thinking_budget", "least_thinking"}
+SAMPLING_KEYS |= {"thinking_budget", "least_thinking", "json_schema"}
 SCORED_AGGREGATIONS = ("best", "weighted", "lcb", "top1")
 
 
@@ -58,6 +60,9 @@ class TreeSettings(Settings):
     """Sample only among this many of the likeliest tokens."""
     top_p: float = Field(1.0, gt=0, le=1)
     """Sample only among the likeliest tokens that have this much probability together."""
+    json_schema: str | None = None
+    """A JSON Schema that the whole reply has to fit. A reply that does not has no answer. On torch
+    and without thinking, only tokens that fit are sampled."""
 
     # The three parts that an algorithm is handed
     merge: Literal["none", "exact", "edit", "embedding", "kmeans"] = "exact"
@@ -110,6 +115,14 @@ class TreeSettings(Settings):
         if name and ":" not in name and name not in (known := ("majority", *SCORED_AGGREGATIONS)):
             raise ValueError(unknown("aggregation", name, known))
         return name
+
+    @field_validator("json_schema", mode="before")
+    @classmethod
+    def _usable_schema(cls, schema: Any) -> Any:
+        text = json.dumps(schema) if isinstance(schema, dict) else schema
+        if isinstance(text, str):
+            grammar_of(text)
+        return text
 
     @model_validator(mode="after")
     def _check_thinking(self) -> Self:

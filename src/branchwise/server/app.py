@@ -13,28 +13,39 @@ from starlette.exceptions import HTTPException
 
 from branchwise.errors import InputError, ServerError
 from branchwise.files import Row
+from branchwise.server.feedback import take
 from branchwise.server.guard import Guard, Refusal
 from branchwise.server.replies import CompletionReply, Reply
 from branchwise.server.responses import ResponseReply
-from branchwise.server.schemas import Chat, Completion, Generation, ResponseRequest, Scoring
-from branchwise.server.service import Piece, Running, Service
+from branchwise.server.rotation import Rotation
+from branchwise.server.schemas import (
+    Chat,
+    Completion,
+    Generation,
+    Judgement,
+    ResponseRequest,
+    Scoring,
+)
+from branchwise.server.service import Piece, Running
 
 KEEP_ALIVE_SECONDS = 5.0
 
 
-def create_app(service: Service, key: str | None) -> FastAPI:
+def create_app(rotation: Rotation, key: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        following = asyncio.create_task(rotation.follow())
         yield
-        service.worker.close()
+        following.cancel()
+        rotation.service.worker.close()
 
     # The interactive pages would load their scripts from another host.
     app = FastAPI(title="branchwise", lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, key=key, limits=service.limits)
+    app.add_middleware(Guard, key=key, limits=rotation.service.limits)
 
     async def refuse(_: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
-        service.refusals.labels(refusal.status).inc()
+        rotation.service.metrics.refusals.labels(refusal.status).inc()
         return refusal.response()
 
     for kind in (
@@ -48,7 +59,8 @@ def create_app(service: Service, key: str | None) -> FastAPI:
         app.add_exception_handler(kind, refuse)
 
     async def generate(body: Generation, reply: Reply, request: Request) -> Response:
-        running = await service.start(body)
+        with rotation.service.held():
+            running = await rotation.service.start(body, reply.id)
         # With the body read, the only message still to come is that the client has left.
         leaving, answer = asyncio.ensure_future(request.receive()), running.answer
         leaving.add_done_callback(lambda _: answer.cancel())
@@ -74,27 +86,38 @@ def create_app(service: Service, key: str | None) -> FastAPI:
 
     @app.post("/v1/score")
     async def score(body: Scoring) -> Row:
-        return {"object": "list", "data": await service.score(body)}
+        with rotation.service.held():
+            return {"object": "list", "data": await rotation.service.score(body)}
+
+    @app.post("/v1/feedback")
+    async def feedback(body: Judgement) -> Row:
+        service = rotation.service
+        sample = await asyncio.to_thread(take, body, service.log, service.catalogue.own.task)
+        verdict = {True: "right", False: "wrong", None: "corrected"}[sample["correct"]]
+        service.metrics.feedback.labels(sample.get("bundle", ""), verdict).inc()
+        return {"object": "feedback"} | {key: sample[key] for key in ("id", "choice", "correct")}
 
     @app.get("/v1/models")
     async def models() -> Row:
-        return {"object": "list", "data": [await model(name) for name in service.catalogue.solvers]}
+        names = rotation.service.catalogue.solvers
+        return {"object": "list", "data": [await model(name) for name in names]}
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Row:
-        method = service.catalogue.named(name).settings.method
+        method = rotation.service.catalogue.named(name).settings.method
         about = {"object": "model", "created": 0, "owned_by": "branchwise"}
         return {"id": name, "method": method} | about
 
     @app.get("/health")
     async def health() -> Row:
-        if fault := service.worker.fault():
+        if fault := rotation.service.worker.fault():
             raise Refusal(503, fault)
         return {"status": "ok"}
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
+        registry = rotation.service.metrics.registry
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

@@ -21,7 +21,6 @@ NEUTRAL: dict[str, list[Any]] = {
     **{name: [False] for name in ("echo", "store", "background", "ignore_eos", "top_logprobs")},
     **{name: [[]] for name in ("tools", "functions", "tool_calls", "stop_token_ids")},
     **{name: ["none", "auto"] for name in ("tool_choice", "function_call")},
-    **{name: [{"type": "text"}] for name in ("response_format", "format")},
     **{name: [""] for name in ("suffix", "refusal", "previous_response_id")},
     "logprobs": [False, []],
     "logit_bias": [{}],

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from branchwise.files import Row
 from branchwise.server.guard import Refusal
+from branchwise.server.log import new_id
 from branchwise.server.schemas import Chat, Completion
 from branchwise.server.service import Answer, Choice, Piece
 from branchwise.server.texts import Parted
@@ -16,6 +17,8 @@ from branchwise.tasks.thinking import split_thinking
 
 class Reply(Protocol):
     """All but `whole` give server-sent events."""
+
+    id: str
 
     def whole(self, answer: Answer) -> Row: ...
 
@@ -32,8 +35,9 @@ class CompletionReply:
     def __init__(self, request: Chat | Completion) -> None:
         self._request, self._chat = request, isinstance(request, Chat)
         self._parted: dict[int, Parted] = defaultdict(Parted)
+        self.id = new_id("chatcmpl-" if self._chat else "cmpl-")
         self._head = {
-            "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "id": self.id,
             "object": "chat.completion" if self._chat else "text_completion",
             "created": int(time.time()),
             "model": request.model,
@@ -43,7 +47,8 @@ class CompletionReply:
         choices = []
         for index, choice in enumerate(answer.choices):
             thinking, reply, _ = split_thinking(choice.text)
-            message = {"role": "assistant", "content": reply} | _reasoning(thinking)
+            message: Row = {"role": "assistant", "content": reply} | _reasoning(thinking)
+            message |= {"content": None, "tool_calls": _calls(choice)} if choice.calls else {}
             content = {"message": message} if self._chat else {"text": choice.text}
             choices.append({"index": index, "logprobs": None} | content | _ending(choice))
         return self._head | {"choices": choices, "search": choices[0]["search"]} | _usage(answer)
@@ -57,6 +62,11 @@ class CompletionReply:
 
     def closing(self, answer: Answer) -> str:
         chunks = [
+            self._chunk([self._delta(index, "", tool_calls=_calls(choice, numbered=True))])
+            for index, choice in enumerate(answer.choices)
+            if choice.calls
+        ]
+        chunks += [
             self._chunk([self._news(index, "", True) | _ending(choice)], search=choice.search)
             for index, choice in enumerate(answer.choices)
         ]
@@ -71,7 +81,7 @@ class CompletionReply:
         thinking, reply = self._parted[index].more(text, is_last) if self._chat else ("", text)
         return self._delta(index, reply, **_reasoning(thinking))
 
-    def _delta(self, index: int, text: str, **more: str) -> Row:
+    def _delta(self, index: int, text: str, **more: object) -> Row:
         content = {"delta": more | {"content": text}} if self._chat else {"text": text}
         return {"index": index, "logprobs": None, "finish_reason": None} | content
 
@@ -84,8 +94,18 @@ def _reasoning(thinking: str) -> dict[str, str]:
     return {"reasoning_content": thinking} if thinking else {}
 
 
+def _calls(choice: Choice, numbered: bool = False) -> list[Row]:
+    return [
+        {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function"}
+        | {"function": call | {"arguments": json.dumps(call["arguments"])}}
+        | ({"index": number} if numbered else {})
+        for number, call in enumerate(choice.calls)
+    ]
+
+
 def _ending(choice: Choice) -> Row:
-    return {"finish_reason": "stop" if choice.whole else "length", "search": choice.search}
+    reason = "tool_calls" if choice.calls else "stop" if choice.whole else "length"
+    return {"finish_reason": reason, "search": choice.search}
 
 
 def _usage(answer: Answer) -> Row:

@@ -8,6 +8,7 @@ from typing import Any
 
 from branchwise.files import Row
 from branchwise.server.guard import Refusal
+from branchwise.server.log import new_id
 from branchwise.server.schemas import ResponseRequest
 from branchwise.server.service import Answer, Piece
 from branchwise.server.texts import Parted
@@ -16,11 +17,11 @@ from branchwise.tasks.thinking import split_thinking
 
 class ResponseReply:
     def __init__(self, request: ResponseRequest) -> None:
-        self._item = f"msg_{uuid.uuid4().hex}"
+        self.id, self._item = new_id("resp_"), f"msg_{uuid.uuid4().hex}"
         self._place = {"item_id": self._item, "output_index": 0, "content_index": 0}
         self._numbers, self._parted = itertools.count(), Parted()
         self._begun: Row = {
-            "id": f"resp_{uuid.uuid4().hex}",
+            "id": self.id,
             "object": "response",
             "created_at": int(time.time()),
             "model": request.model,

@@ -1,8 +1,9 @@
 """What a request may say. None of it can name a file, a model or a class to load."""
 
-from typing import Annotated, Any, Literal
+import json
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
 from branchwise.server.neutral import Fields
 from branchwise.tasks.format import Turn
@@ -39,6 +40,25 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
+class Shape(Fields):
+    """What a reply has to be. The Responses API has beside `type` what the others nest."""
+
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nested(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "schema" in values:
+            return {"type": values.get("type"), "json_schema": values}
+        return values
+
+    @property
+    def schema_text(self) -> str | None:
+        schema = self.json_schema.get("schema") if self.type == "json_schema" else None
+        return None if self.type == "text" else json.dumps(schema or {"type": "object"})
+
+
 class Generation(Fields):
     model: Text
     method: str | None = None
@@ -55,9 +75,18 @@ class Generation(Fields):
     stop: MaybeText | Annotated[list[MaybeText], Field(max_length=64)] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    response_format: Shape = Shape()
 
     def prompts(self) -> list[Prompt]:
         raise NotImplementedError
+
+    @property
+    def json_schema(self) -> str | None:
+        return self.response_format.schema_text
+
+    @property
+    def uses_tools(self) -> bool:
+        return False
 
     @property
     def effort(self) -> Effort | None:
@@ -73,7 +102,10 @@ class Generation(Fields):
 
     def settings(self) -> dict[str, Any]:
         own = self.model_dump(include={"budget", "temperature", "top_p"})
-        own |= self.search.model_dump() | {"max_tokens": self.length}
+        own |= self.search.model_dump() | {
+            "max_tokens": self.length,
+            "json_schema": self.json_schema,
+        }
         given = {key: value for key, value in own.items() if value is not None}
         if self.top_k is not None:
             given["top_k"] = max(self.top_k, 0) or None
@@ -104,9 +136,53 @@ class Message(Fields):
         return Turn("system" if self.role == "developer" else self.role, text)
 
 
+class Function(Fields):
+    name: Text
+    description: MaybeText | None = None
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    strict: bool = False
+
+
+class Tool(Fields):
+    type: Literal["function"]
+    function: Function
+
+
+class Called(Fields):
+    name: Text
+    arguments: MaybeText
+
+
+class Call(Fields):
+    id: MaybeText = ""
+    type: Literal["function"] = "function"
+    function: Called
+
+
+class ChatMessage(Message):
+    role: Literal["system", "developer", "user", "assistant", "tool"]  # type: ignore[assignment]
+    tool_calls: list[Call] = []
+    tool_call_id: MaybeText | None = None
+
+
 class Chat(Generation):
-    messages: list[Message] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1)
     max_completion_tokens: Length | None = None
+    tools: list[Tool] = Field([], max_length=128)
+    tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.uses_tools and self.json_schema:
+            raise ValueError("tools and response_format do not go together")
+        return self
+
+    @property
+    def uses_tools(self) -> bool:
+        has_called = any(one.tool_calls or one.role == "tool" for one in self.messages)
+        may_call = self.tool_choice != "none" and (self.tools or self.tool_choice != "auto")
+        return bool(has_called or may_call)
 
     def prompts(self) -> list[Prompt]:
         return [tuple(message.turn() for message in self.messages)]
@@ -120,12 +196,16 @@ class Reasoning(Fields):
     effort: Effort | None = None
 
 
+class TextOptions(Fields):
+    format: Shape = Shape()
+
+
 class ResponseRequest(Generation):
     input: Annotated[list[Message], Field(min_length=1)] | Text
     instructions: MaybeText = ""
     max_output_tokens: Length | None = None
     reasoning: Reasoning = Reasoning()
-    text: Fields = Fields()  # it can only ask for plain text
+    text: TextOptions = TextOptions()
     n: Literal[1] = 1
 
     @field_validator("input", mode="before")
@@ -143,6 +223,10 @@ class ResponseRequest(Generation):
         return [(Turn("system", self.instructions), *turns)]
 
     @property
+    def json_schema(self) -> str | None:
+        return self.text.format.schema_text or super().json_schema
+
+    @property
     def effort(self) -> Effort | None:
         return self.reasoning.effort or self.reasoning_effort
 
@@ -155,3 +239,16 @@ class Scoring(Fields):
     question: Text
     steps: list[Text] = Field(min_length=1, max_length=256)
     finished: bool = False  # whether the last step ends the solution
+
+
+class Judgement(Fields):
+    id: Text  # of a reply
+    choice: Annotated[int, Field(ge=0, lt=MOST_SEARCHES)] = 0
+    correct: StrictBool | None = None
+    answer: MaybeText | StrictBool | StrictInt | float | dict[str, Any] | list[Any] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.correct is None and self.answer in (None, ""):
+            raise ValueError("give `correct`, or the right `answer`")
+        return self

@@ -1,29 +1,35 @@
 """From a request to jobs on the engine, and back to results."""
 
 import asyncio
+import json
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from branchwise.engine.model_settings import PUBLIC_TESTS
 from branchwise.engine.scheduler import Job
 from branchwise.errors import InputError
 from branchwise.files import Row
+from branchwise.progress import notice_once
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Search
 from branchwise.search.tree import Tree
 from branchwise.server.catalogue import Catalogue
+from branchwise.server.feedback import samples_of
 from branchwise.server.guard import Refusal
 from branchwise.server.limits import Limits
+from branchwise.server.log import Log
+from branchwise.server.metrics import Metrics
 from branchwise.server.posing import check_fit, pose
-from branchwise.server.schemas import MOST_SEARCHES, Generation, Scoring
+from branchwise.server.schemas import MOST_SEARCHES, Chat, Generation, Scoring
 from branchwise.server.sharing import Client
 from branchwise.server.texts import Settled, before_stops, best_leaf
+from branchwise.server.tools import CallGrader, pose_with_tools
 from branchwise.server.worker import Busy, Worker
 from branchwise.solver.judging import Done
 from branchwise.solver.solver import Solver
+from branchwise.tasks.grading.structures import JsonGrader
 from branchwise.tasks.problem import Problem
 
 SECONDS_OF_GRACE = 10.0  # past a request's time limit, for the engine to end its turn
@@ -33,6 +39,7 @@ class Choice(NamedTuple):
     text: str
     whole: bool  # False if a limit cut it short
     search: Row  # what was found, and how
+    calls: Sequence[Row] = ()  # of tools, in place of a text
 
 
 class Answer(NamedTuple):
@@ -59,7 +66,14 @@ class _Search(NamedTuple):
 
 
 class Service:
-    def __init__(self, catalogue: Catalogue, limits: Limits) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        limits: Limits,
+        metrics: Metrics | None = None,
+        log: Log | None = None,
+    ) -> None:
+        """`metrics` are those of the service that it is to replace."""
         own = catalogue.own.settings
         if PUBLIC_TESTS in (*own.verifier, own.outcome_verifier):
             raise InputError(
@@ -67,40 +81,55 @@ class Service:
                 "code; name another --verifier"
             )
         self.catalogue, self.limits, self.engine = catalogue, limits, catalogue.own.load()
-        self.worker = worker = Worker(self.engine, catalogue.own.settings.batch, limits)
-        self.registry = CollectorRegistry()
-        ours: dict[str, Any] = {"namespace": "branchwise", "registry": self.registry}
-        self.refusals = Counter("refusals", "Requests refused", ["status"], **ours)
-        self._searches = Counter("searches", "Searches ended", ["method", "status"], **ours)
-        self._tokens = Counter("sampled_tokens", "Tokens sampled", **ours)
-        self._seconds = Histogram("search_seconds", "From arrival to answer", **ours)
-        Gauge("running", "Jobs in the batch", **ours).set_function(lambda: len(self.engine.active))
-        Gauge("waiting", "Requests in the queue", **ours).set_function(lambda: worker.waiting)
+        self.worker = Worker(self.engine, own.batch, limits)
+        self.bundle = bundle.id if (bundle := catalogue.own.bundle) else None
+        self.metrics, self.log, self.requests = metrics or Metrics(), log, 0  # in flight
+        if not metrics:
+            self.metrics.watch(self.worker, self.bundle)
 
-    async def start(self, request: Generation) -> Running:
+    def close(self) -> None:
+        self.worker.close()
+        self.catalogue.own.close()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """It is not closed meanwhile."""
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+
+    async def start(self, request: Generation, id: str) -> Running:
         """Refusals come at once."""
         client = self._client()
         # Tokenising and grading can take seconds, which the other requests must not wait.
         searches, notes = await asyncio.to_thread(self._prepare, request, client)
         pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
-        if request.stream:
+        if request.stream and not (request.json_schema or request.uses_tools):
             self._watch(client, searches, request.stops, pieces)
         searching = self._submit(client)
 
         async def answer() -> Answer:
             statuses = ["dropped"] * len(searches)
             try:
-                with self._seconds.time():
+                with self.metrics.seconds.time():
                     await self._within_limit(searching)
                 found = await asyncio.to_thread(self._answer, request, client, searches, notes)
                 statuses = [choice.search["status"] for choice in found.choices]
+                if self.log:
+                    await asyncio.to_thread(self._keep, self.log, id, request, searches, found)
+                _check_shape(request, found)
                 return found
             finally:
                 for search, status in zip(searches, statuses, strict=True):
-                    self._searches.labels(search.solver.settings.method, status).inc()
-                    self._tokens.inc(search.tree.sampled)
+                    self.metrics.searches.labels(search.solver.settings.method, status).inc()
+                    self.metrics.tokens.inc(search.tree.sampled)
+                    self.metrics.lengths.observe(search.tree.sampled)
 
-        task = asyncio.create_task(answer())
+        task, holding = asyncio.create_task(answer()), ExitStack()
+        holding.enter_context(self.held())
+        task.add_done_callback(lambda _: holding.close())
         task.add_done_callback(lambda _: searching.cancel())
         task.add_done_callback(lambda _: pieces.put_nowait(None))
         return Running(task, pieces)
@@ -132,8 +161,15 @@ class Service:
         if len(prompts) * request.n > MOST_SEARCHES:
             raise Refusal(400, f"a request's prompts times n is at most {MOST_SEARCHES}", param="n")
         solvers, notes = self.catalogue.plan(request, self.limits.budget)
+        if isinstance(request, Chat) and request.uses_tools:
+            solvers = [solver.with_grader(CallGrader(request)) for solver in solvers]
+            posed = [pose_with_tools(solvers[0], request)]
+        else:
+            posed = [pose(solvers[0], *numbered) for numbered in enumerate(prompts)]
+        if request.json_schema:
+            solvers = [solver.with_grader(JsonGrader()) for solver in solvers]
         searches = []
-        for problem, root in [pose(solvers[0], *numbered) for numbered in enumerate(prompts)]:
+        for problem, root in posed:
             for solver in solvers:
                 tree = solver.tree(root)
                 searches.append(
@@ -185,9 +221,28 @@ class Service:
         found = {key: row[key] for key in shown + ["candidates"] * request.candidates}
         found |= solver.settings.model_dump(include={"method", "temperature", "budget"})
         # A solution that states no answer, or is cut short, is still the model's reply.
-        text = before_stops(result.solution or solver.judge.text(best_leaf(tree)), request.stops)
+        text = result.solution or solver.judge.text(best_leaf(tree))
+        text = text if request.json_schema else before_stops(text, request.stops)
         whole = job in client.outputs and result.status in ("ok", "no_answer")
-        return Choice(text, whole, found | {"seed": solver.seed, "notes": notes})
+        found |= {"seed": solver.seed, "notes": notes} | (
+            {"bundle": self.bundle} if self.bundle else {}
+        )
+        if result.confidence is not None:
+            self.metrics.confidence.labels(self.bundle or "").observe(result.confidence)
+        calls = json.loads(result.answer) if request.uses_tools and result.answer else []
+        return Choice("" if calls else text, whole, found, calls)
+
+    def _keep(
+        self, log: Log, id: str, request: Generation, searches: Sequence[_Search], answer: Answer
+    ) -> None:
+        """A log that cannot be written costs no request its answer."""
+        pairs = zip(searches, answer.choices, strict=True)
+        replies = [(one.problem.question, choice.text, choice.search) for one, choice in pairs]
+        try:
+            log.keep(id, samples_of(request, replies))
+        except OSError as error:
+            notice_once(f"error: requests are not logged: {error}")
+            self.metrics.faults.labels("log").inc()
 
     def _graft(self, request: Scoring) -> tuple[Tree, list[Node]]:
         solver, codec = self.catalogue.own, self.engine.policy.codec
@@ -218,3 +273,13 @@ class Service:
     def _too_late(self) -> Refusal:
         message = f"nothing was found within the limit of {self.limits.seconds:g} seconds"
         return Refusal(504, message, "timeout")
+
+
+def _check_shape(request: Generation, answer: Answer) -> None:
+    """Where a program reads the reply, it gets one that fits or an error."""
+    is_bound = request.json_schema or request.uses_tools
+    for choice in answer.choices if is_bound else ():
+        if choice.search["status"] != "ok":
+            wanted = "fits the schema" if request.json_schema else "keeps to the tools"
+            more = "" if choice.whole else "; allow it more tokens"
+            raise Refusal(422, f"the search found no reply that {wanted}{more}", "no_fitting_reply")

@@ -5,8 +5,9 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from branchwise.engine.scheduler import Engine
 from branchwise.server.limits import Limits
@@ -28,6 +29,8 @@ class Worker:
         # Clients that came or left.
         self._news: queue.SimpleQueue[tuple[Client, Future[None]] | None] = queue.SimpleQueue()
         self._turn_began: float | None = None
+        self._turning, self._unpaused = threading.Lock(), threading.Event()
+        self._unpaused.set()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -57,16 +60,28 @@ class Worker:
             return f"the engine has been stuck for {seconds:.0f} seconds"
         return None
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Between two turns. Requests are taken meanwhile, and wait."""
+        self._unpaused.clear()
+        try:
+            with self._turning:
+                yield
+        finally:
+            self._unpaused.set()
+
     def close(self) -> None:
         self._news.put(None)
         self._thread.join(SECONDS_TO_CLOSE)
 
     def _run(self) -> None:
         while self._take_news():
+            self._unpaused.wait()
             self._turn_began = time.monotonic()
             running = self._admit()
             try:
-                self._turn(running)
+                with self._turning:
+                    self._turn(running)
             except Exception as error:  # it costs one request or this batch, and not the server
                 logging.getLogger("branchwise").exception("the engine failed")
                 if owner := getattr(error, "owner", None):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Generic
 
+from branchwise.json_schemas import fits
 from branchwise.rows import Failure, Status
 from branchwise.search.aggregation import aggregate
 from branchwise.search.confidence import confidence
@@ -17,6 +18,7 @@ from branchwise.solver.trees import SavedTree
 from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task, Verdict
+from branchwise.tasks.thinking import split_thinking
 
 
 @dataclass
@@ -34,18 +36,29 @@ class Done(Generic[T]):
 class Judge:
     task: Task
     codec: Codec
+    json_schema: str | None = None
 
     def text(self, node: Node) -> str:
         """A path's text. Decoded whole, since a character may span two nodes."""
         tokens = [token for step in node.path()[1:] for token in step.step.tokens]
         return self.codec.whole_text(tokens).strip() if tokens else ""
 
+    def whole(self, node: Node) -> str | None:
+        """The text of a path that is a solution: it is finished, and fits any schema."""
+        if not node.finished:
+            return None
+        text, schema = self.text(node), self.json_schema
+        return text if not schema or fits(schema, split_thinking(text).reply) else None
+
+    def answer_of(self, node: Node) -> str | None:
+        return None if (text := self.whole(node)) is None else self.task.answer_of(text)
+
     def grade(self, problem: Problem, leaves: Sequence[Node]) -> list[Verdict]:
         return self.grade_together([(problem, leaves)])[0]
 
     def grade_together(self, work: Sequence[tuple[Problem, Sequence[Node]]]) -> list[list[Verdict]]:
         problems = [problem for problem, leaves in work for _ in leaves]
-        texts = [self.text(leaf) if leaf.finished else None for _, own in work for leaf in own]
+        texts = [self.whole(leaf) for _, own in work for leaf in own]
         verdicts = iter(self.task.grade(problems, texts))
         return [[next(verdicts) for _ in leaves] for _, leaves in work]
 

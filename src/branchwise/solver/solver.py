@@ -17,6 +17,7 @@ from branchwise.search.requests import Search, T
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Answers, Tree
 from branchwise.solver.background import in_background
+from branchwise.solver.bundle import Bundle
 from branchwise.solver.file_budget import share_budget
 from branchwise.solver.given import Policy, TaskLike, policy_name
 from branchwise.solver.identity import run_identity
@@ -29,6 +30,7 @@ from branchwise.solver.settings import SolverSettings
 from branchwise.solver.supply import Supply
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Turn
+from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.reading import ProblemReader
 from branchwise.tasks.records import record_of
@@ -56,6 +58,7 @@ class Solver:
     settings: SolverSettings
     score_range: tuple[float, float]
     models: Models
+    bundle: Bundle | None = None  # that it was loaded from
     _method: Method
     _components: dict[str, int]
     _store: "DrawStore | None" = None  # in place of the models' own
@@ -83,6 +86,19 @@ class Solver:
         vars(self).update(models=Models(name, loaded.format, resolved), _components=components)
         vars(self).update(_method=resolved.check(components))
         vars(self).update(score_range=first.score_range if first else (0.0, 1.0))
+
+    @classmethod
+    def from_bundle(
+        cls, name: str | os.PathLike[str], *, trust: bool = False, **settings: Any
+    ) -> Self:
+        """Of a folder or a Hub id. With `trust`, the bundle may run its code and call its servers.
+
+        `settings` change its search, and `task` may be a mapping of changes to its task.
+        """
+        bundle, folder = Bundle.open(os.fspath(name))
+        solver = cls(**bundle.arguments(folder, trust, settings))
+        vars(solver).update(bundle=bundle)
+        return solver
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a Solver does not change, so make another with its own {name}")
@@ -115,6 +131,14 @@ class Solver:
         search = wanted.model_dump(include={*SearchSettings.model_fields, *verifiers, "embedder"})
         return self._with(settings=SolverSettings.parse(own.model_dump() | search))
 
+    def with_grader(self, grader: Grader) -> Self:
+        """A calibration holds only for the kind of answer that it was fitted to."""
+        task, settings = copy.copy(self.task), self.settings
+        if type(grader) is not type(task.grader):
+            settings = settings.model_copy(update={"calibration": None})
+        task.grader = grader
+        return self._with(task=task, settings=settings)
+
     def with_store(self, store: "DrawStore") -> Self:
         return self._with(_store=store)
 
@@ -128,7 +152,7 @@ class Solver:
 
     @property
     def judge(self) -> Judge:
-        return Judge(self.task, self.engine.policy.codec)
+        return Judge(self.task, self.engine.policy.codec, self.settings.json_schema)
 
     def load(self) -> "Engine":
         """Load the models now. Otherwise the first question does, after every other check."""
@@ -248,7 +272,7 @@ class Solver:
             self.settings,
             verifier.score_range if verifier else None,
             room=engine.context - len(prompt.tokens),
-            answers=Answers(lambda node: task.answer_of(judge.text(node)), task.equivalent),
+            answers=Answers(judge.answer_of, task.equivalent),
         )
 
     def problems(self, questions: Iterable[Question]) -> Iterator[Problem]:

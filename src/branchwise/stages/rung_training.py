@@ -71,6 +71,9 @@ class Climb:
     def _settle(self, key: str, size: int) -> None:
         if getattr(self.rung, key) is None:
             self.sizes[key] = size
+        self._note()
+
+    def _note(self) -> None:
         settled = {"sizes": self.sizes, "loss": self._loss, "seconds": self.clock()}
         write_json(self._file, {"format_version": 1} | settled)
 
@@ -91,7 +94,7 @@ class Climb:
         shutil.copytree(self.trained, folder)
 
     def _train(self, lesson: Lesson, problems: Sequence[Problem], epochs: float) -> Row:
-        steps, adapting = self._size("steps"), self.params.adapting
+        most, adapting = self._size("steps"), self.params.adapting
         task = task_of(layout.BASE)
         task |= {"shots": min(adapting.shots, task["shots"])}
         task |= {"prompt": adapting.prompt or task["prompt"]}
@@ -103,19 +106,18 @@ class Climb:
                 size = min(BATCH_SIZES, key=lambda size: abs(size * work.length - BATCH_TOKENS))
                 work.settings = settings = settings.model_copy(update={"batch_size": size})
             examples = len(work.examples)
-            if steps is None:
-                steps = total_steps(settings, examples)
-                if lesson.learned != "search":  # which has cost too much to be left unlearned
-                    a_step = STEP_OVERHEAD * work.seconds_a_step()
-                    steps = min(steps, int(max(self._seconds - self.clock(), 0) / a_step))
-                self._settle("steps", steps)
-            if not steps:
+            # What search has found has cost too much to be left unlearned.
+            if most is None and lesson.learned != "search":
+                a_step = STEP_OVERHEAD * work.seconds_a_step()
+                self._settle("steps", most := int(max(self._seconds - self.clock(), 0) / a_step))
+            steps = total_steps(settings, examples)
+            if not (steps := steps if most is None else min(steps, most)):
                 return {"why": "it has no time, or no steps, to train"}
             if not self.trained.is_dir():
                 with atomic(self.trained) as folder:
                     losses = [point["loss"] for point in work.run(folder, steps=steps)]
                     self._loss = fmean(losses[-math.ceil(len(losses) / 4) :])
-                    self._settle("steps", steps)
+                    self._note()
         passes = steps * settings.batch_size * settings.accumulation / examples
         return {"steps": steps, "examples": examples, "passes": passes, "loss": self._loss}
 

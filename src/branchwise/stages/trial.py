@@ -12,6 +12,7 @@ from branchwise.errors import InputError
 from branchwise.files import Row, write_json
 from branchwise.models.loading import load_tokenizer
 from branchwise.progress import notice, progress
+from branchwise.search.keys import problem_key
 from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.results import Result
@@ -19,6 +20,7 @@ from branchwise.solver.solver import Solver
 from branchwise.stages.memory import check_memory
 from branchwise.stages.runtime import StageRun
 from branchwise.tasks.format import Codec, StepFormat
+from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.prompts import EXAMPLES, PLAIN, prompts_for
 from branchwise.tasks.reading import read_problems
@@ -28,6 +30,7 @@ from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
 from branchwise.workspace.sections import SearchRun, TrialSettings, candidates
+from branchwise.workspace.solving import keeping_draws
 from branchwise.workspace.timing import Pace, held_out_sizes
 
 POSING_KEYS = {"prompt", "examples", "shots"}
@@ -86,8 +89,10 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         else []
     )
     others = train[: len(train) - len(shown)]
-    # Variants of one problem lie together.
-    problems = others[:: max(len(others) // settings.problems, 1)][: settings.problems]
+    # Variants of one problem lie together. And as the data grows, most of these stay the same.
+    problems = sorted(others, key=lambda p: problem_key(params.seed, p.question))[
+        : settings.problems
+    ]
     formats, whole = {"as set": task.format}, golds_are_replies(train)
     if choosing := custom and not asked.model_dump(include=POSING_KEYS, exclude_none=True):
         formats = {
@@ -97,9 +102,8 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     sampling: Row = {"n": settings.samples, "seed": params.seed} | room | params.rollouts.sampling
     sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
     sampling["batch"] = max(sampling.get("batch", 0), settings.problems)
-    sampling["keep_draws"] = ""  # as it is timed
     method = "greedy" if settings.greedy else "sample"
-    solver = Solver(str(params.base.model), task=task, method=method, **sampling)
+    solver = Solver(str(params.base.model), task=task, method=method, **keeping_draws(sampling))
     tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
 
     # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
@@ -180,7 +184,8 @@ def _splits(params: Params) -> dict[str, Located]:
         split: list(read_problems(Path(file), task_of_split(split, task), params.data.columns))
         for split, file in params.data.files.items()
     }
-    return make_splits(task, params.data, read, params.split_seed)
+    ledger = Ledger.load(layout.LEDGER, params.drawing)
+    return make_splits(task, params.data, read, params.split_seed, ledger)
 
 
 def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Problem]) -> Tried:
@@ -191,7 +196,8 @@ def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Probl
         for index, result in solver.as_completed(problems):
             results[index] = result
             advance()
-    tried = Tried(format, [results[i] for i in sorted(results)], time.perf_counter() - start)
+    seconds = time.perf_counter() - start + sum(one.replayed_seconds for one in results.values())
+    tried = Tried(format, [results[i] for i in sorted(results)], seconds)
     ungraded = solver.task.count_ungraded(tried.samples)
     for candidate in (one for result in tried.results for one in result.candidates):
         ungraded.add(candidate.ungraded)
@@ -235,7 +241,7 @@ def _refuse_hopeless(tried: Tried, settings: TrialSettings, problems: Sequence[P
 
 def _sampling_seconds(params: Params, tried: Tried, sizes: dict[str, int]) -> float:
     """From the trial's speed. A problem costs its prompt once, and then its samples."""
-    forwarded = sum(result.tokens.policy_forward for result in tried.results)
+    forwarded = sum(result.tokens.policy_forward + result.replayed for result in tried.results)
     prompt = max(forwarded - tried.tokens * tried.samples, 0) / len(tried.results)
     stored = {split: pool.samples for split, pool in params.pools.items()}
     stored |= {"train": params.rollouts.samples, "validation": params.rollouts.validation_samples}

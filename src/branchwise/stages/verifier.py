@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from branchwise.api.probing import policy_states, probe_card
-from branchwise.files import Row, atomic, write_json
+from branchwise.data.imported import rollout_of
+from branchwise.files import Row, atomic, read_jsonl, write_json
 from branchwise.progress import notice
 from branchwise.reports.diagnostics import diagnose
 from branchwise.runtime.distributed import wait_for_all
@@ -16,7 +17,9 @@ from branchwise.stages.runtime import (
     save_curve,
     task_of,
 )
-from branchwise.tables import MappedRows, having, rows_of
+from branchwise.tables import MappedRows, having, rows_of, write_table
+from branchwise.tasks.format import Codec
+from branchwise.tasks.problem import Problem
 from branchwise.training.loop import Curve
 from branchwise.training.probe import FittedProbe, fit_probe, with_uncertainty
 from branchwise.training.settings import HeadSettings, VerifierSettings
@@ -56,6 +59,7 @@ def train_verifier(
     # Rounds make no step labels, so a process model learns its old ones again.
     steps = layout.STEP_LABELS / f"{whole.step_labels}.parquet"
     tables = [steps] if whole.step_labels else label_tables(params, round)
+    tables += [] if whole.step_labels else _judged_in_use(codec, scratch)
     rows: Sequence[Row] = MappedRows(tables, scratch)
     # Nor do they sample validation problems.
     labels = rows if layout.LABELS in tables else MappedRows([layout.LABELS], scratch)
@@ -84,6 +88,22 @@ def train_verifier(
             verifier.save(folder)
     wait_for_all()
     return verifier, curve
+
+
+def _judged_in_use(codec: Codec, scratch: Path) -> list[Path]:
+    """A table of the solutions that have a verdict from use, if there are any."""
+    rows = [
+        rollout_of(Problem(row["question"]), row["solution"], "train", codec)
+        | {"label": float(row["label"])}
+        for row in read_jsonl(layout.VERDICTS)
+    ]
+    if not rows:
+        return []
+    table = scratch / "verdicts.parquet"
+    if not training_rank():
+        write_table(table, rows)
+    wait_for_all()
+    return [table]
 
 
 def _train_probe(

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import itertools
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
@@ -180,7 +181,8 @@ class Codec:
         # A template may refuse a system turn, or an assistant who speaks first.
         for as_user in ((), ("system",), ("system", "assistant")):
             try:
-                return self._templated([Turn("user" if r in as_user else r, c) for r, c in turns])
+                recast = [Turn("user" if role in as_user else role, c) for role, c in turns]
+                return self._templated(messages_of(recast))
             except TemplateError as error:
                 refusal = str(error)
         raise InputError(f"the model's chat template refuses these turns: {refusal}")
@@ -197,9 +199,24 @@ class Codec:
         clock = "{%- macro strftime_now(format) -%}{{ format" + fields + " }}{%- endmacro -%}"
         return {"chat_template": clock + self.tokenizer.get_chat_template()}
 
-    def _templated(self, turns: Sequence[Turn]) -> str:
+    def conversation(self, messages: list[Any], tools: list[Any]) -> list[int]:
+        """The prompt of a chat in which the model may call tools."""
+        messages, tools = json.loads(
+            self._quoted(json.dumps([messages, tools], ensure_ascii=False))
+        )
+        try:
+            text = self._templated(messages, tools) if self.chat else ""
+            is_ignored = not text or (tools and text == self._templated(messages))
+        except (TemplateError, TypeError) as error:
+            raise InputError(f"the model's chat template refuses these turns: {error}") from None
+        if is_ignored:
+            raise InputError("tools: this server cannot do that, as its model's template has none")
+        return literal.encode(self.tokenizer, text)
+
+    def _templated(self, messages: list[Any], tools: list[Any] | None = None) -> str:
         text: str = self.tokenizer.apply_chat_template(
-            messages_of(turns),
+            messages,
+            tools=tools or None,
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=self.format.thinking,

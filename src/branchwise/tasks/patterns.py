@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 # A capitalised word is a name, or opens a sentence and says little.
@@ -36,9 +36,14 @@ def _wording(pattern: str) -> str:
 class Keys:
     """Gives questions that count as one the same key."""
 
-    def __init__(self, questions: Sequence[str], by: Grouping | None = None) -> None:
-        """Without `by`, a pattern that most `questions` share is only the task's wording."""
-        self._by, self._template = by, None
+    def __init__(
+        self,
+        questions: Sequence[str],
+        by: Grouping | None = None,
+        is_wording: Callable[[str], bool] = lambda pattern: False,
+    ) -> None:
+        """Without `by`, a pattern that most `questions` share is only the task's wording too."""
+        self._by, self._is_wording, self._template = by, is_wording, None
         if by is None and len(distinct := {*questions}) > LEAST_OF_A_TEMPLATE:
             ((commonest, count),) = Counter(_wording(pattern(one)) for one in distinct).most_common(
                 1
@@ -50,7 +55,7 @@ class Keys:
     def __call__(self, question: str) -> str:
         if self._by == "question" or _wording(own := pattern(question)) == self._template:
             return identity(question)
-        return own
+        return identity(question) if self._is_wording(own) else own
 
 
 def groups_of(

@@ -11,6 +11,7 @@ PLAIN = "{question}\n"
 _ENDINGS = {
     "math": "the answer in \\boxed{}",
     "choice": '"The answer is" and the letter of your choice',
+    "json": "the answer as JSON",
     "truth": '"The answer is true" or "The answer is false"',
 }
 

@@ -17,6 +17,7 @@ from branchwise.tasks.grading.extraction import MAX_ANSWER_CHARS
 from branchwise.tasks.grading.latex import LatexGrader
 from branchwise.tasks.grading.numbers import NumberGrader
 from branchwise.tasks.grading.programs import TESTS
+from branchwise.tasks.grading.structures import JsonGrader, spelled
 from branchwise.tasks.nesting import flattened, once_each
 from branchwise.tasks.options import Lettering, Options, options_of
 from branchwise.tasks.problem import Problem
@@ -302,6 +303,10 @@ class ProblemReader:
         """The accepted answers, and the worked solutions."""
         value, grader = record.cells.get(answer or ""), self.task.grader
         solutions = self._texts(record, record.cells.get(worked or ""))
+        if isinstance(grader, JsonGrader):
+            gold = spelled(value) if isinstance(value, dict | list) else text_of(record, value)
+            gold = gold or (grader.stated(solutions[0]) if solutions else None)
+            return [gold] if gold else [], solutions
         if isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
             # TS-LLM's files: [{text, correct}], where `correct` marks a solution, not the label.
             solutions = [str(one.get("text", "")) for one in value if one.get("correct", True)]

@@ -15,6 +15,7 @@ from branchwise.tasks.format import LATER_KEYS, Example, StepFormat
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.grading.programs import CodeGrader
+from branchwise.tasks.grading.structures import fields_of
 from branchwise.tasks.sandbox.running import ProgramLimits
 from branchwise.tasks.task import Task
 from branchwise.tasks.ungraded import RARE
@@ -40,6 +41,7 @@ GRADERS = {
     "text": "branchwise.tasks.grading.grader:Grader",
     "choice": "branchwise.tasks.grading.choices:ChoiceGrader",
     "truth": "branchwise.tasks.grading.truth:TruthGrader",
+    "json": "branchwise.tasks.grading.structures:JsonGrader",
     "code": "branchwise.tasks.grading.programs:CodeGrader",
 }
 NO_GRADER = "branchwise.tasks.grading.grader:NoGrader"
@@ -133,6 +135,10 @@ def likeliest_grader(golds: Sequence[str]) -> str:
         return "truth"
     if nearly_all([re.fullmatch(_LETTERS, gold) for gold in golds]):
         return "choice"
+    # A list of numbers alone may be an interval.
+    is_json = [gold.startswith(("{", "[")) and fields_of(gold) for gold in golds]
+    if nearly_all(is_json) and any('"' in gold for gold in golds):
+        return "json"
     number = resolve("grader", "number", GRADERS)()
     formulas = [re.search(r"\\[a-zA-Z]|[\^=]|\d[a-z]\b|^[(\[].*,", gold) for gold in golds]
     numbers = [number.understands(gold) for gold in golds]

@@ -20,6 +20,9 @@ from branchwise.tasks.task import Task, Verdict
 from branchwise.tasks.ungraded import Ungraded, UngradedCount
 
 SOLUTIONS_A_BATCH = 64
+VERDICT_COLUMNS = (("correct", "is_correct", "verdict"), ("label",))
+RIGHT = ("true", "yes", "y", "1", "1.0", "right", "correct")
+WRONG = ("false", "no", "n", "0", "0.0", "wrong", "incorrect")
 
 
 class Sample(NamedTuple):
@@ -117,10 +120,37 @@ def attempts_in(
 
 def _verdicts(rows: Sequence[Attempts], task: Task) -> list[list[Verdict]]:
     """Each row's verdicts. Rows of `solve` were graded when they were made."""
-    fresh = iter(graded([row for row in rows if not row.solved], task))
-    verdicts = [_stored(row.record) if row.solved else next(fresh) for row in rows]
+    known = [_stored(row.record) if row.solved else _by_hand(row, task) for row in rows]
+    others = [row for row, own in zip(rows, known, strict=True) if own is None]
+    fresh = iter(graded(others, task))
+    verdicts = [next(fresh) if own is None else own for own in known]
     ungraded_among(verdicts, task).settle()
     return verdicts
+
+
+def _by_hand(row: Attempts, task: Task) -> list[Verdict] | None:
+    """Where there is no gold to grade against, a column of verdicts serves."""
+    if row.problem.gold is not None or not task.needs_gold:
+        return None
+    if (given := verdicts_in(row.record, len(row.solutions))) is None:
+        return None
+    return [
+        Verdict(task.answer_of(solution), None if right is None else float(right))
+        for solution, right in zip(row.solutions, given, strict=True)
+    ]
+
+
+def verdicts_in(record: Record, count: int) -> list[bool | None] | None:
+    """Of a row with `count` solutions. None if it has no column for them."""
+    if not (name := column(record, "verdict", None, *VERDICT_COLUMNS)):
+        return None
+    cells = value if isinstance(value := record.cells[name], list) else [value]
+    if len(cells) != count:
+        raise InputError(f"{record.place}: {count} solutions, but {len(cells)} verdicts")
+    words = [(text_of(record, one) or "").casefold() for one in cells]
+    if odd := [word for word in words if word not in ("", *RIGHT, *WRONG)]:
+        raise InputError(f"{record.place}: '{name}' is {odd[0]!r:.40}, and not true or false")
+    return [word in RIGHT if word else None for word in words]
 
 
 def _stored(record: Record) -> list[Verdict]:

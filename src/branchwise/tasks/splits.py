@@ -11,9 +11,11 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, PositiveInt, StringConstraints, model_validator
 
 from branchwise.errors import InputError
+from branchwise.files import fingerprint
 from branchwise.progress import notice
 from branchwise.settings import Settings
 from branchwise.tasks.cells import Columns
+from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.patterns import Grouping, Keys, groups_of, identity
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.reading import HubSource, read_problems, refuse_faults
@@ -74,6 +76,11 @@ class DataSettings(Settings):
     def splits(self) -> set[str]:
         return {"train", "validation", "test", *self.files, *self.hub}
 
+    def drawing(self, seed: int) -> str:
+        """Of the settings whose change asks for new splits."""
+        given = sorted({"validation", "test"} & {*self.files, *self.hub})
+        return fingerprint(seed, self.group, self.test_size, self.validation_size, given)
+
 
 def task_of_split(split: str, task: Task) -> Task:
     """A split named after a built-in task is read and graded as that task."""
@@ -81,9 +88,13 @@ def task_of_split(split: str, task: Task) -> Task:
 
 
 def make_splits(
-    task: Task, data: DataSettings, read: Mapping[str, Located], seed: int
+    task: Task,
+    data: DataSettings,
+    read: Mapping[str, Located],
+    seed: int,
+    ledger: Ledger | None = None,
 ) -> dict[str, Located]:
-    """All splits, given those that were `read` from files."""
+    """All splits, given those that were `read` from files. The `ledger` gains the new problems."""
     splits = dict(read)
     for name, source in data.hub.items():
         splits[name] = list(read_problems(source, task_of_split(name, task), data.columns))
@@ -97,50 +108,90 @@ def make_splits(
     if not splits["train"]:
         raise InputError("data.files.train: name a file of training problems in params.yaml")
     questions = [problem.question for split in splits.values() for _, problem in split]
-    keys = Keys(questions, data.group or ("question" if is_generated else None))
+    ledger = ledger if ledger and not is_generated else Ledger()  # which are the same each time
+    keys = Keys(questions, data.group or ("question" if is_generated else None), ledger.has_parted)
     shown = {keys(example.question) for example in task.format.examples[: task.format.shots]}
     if data.clean:
         splits["train"] = _cleaned(splits["train"], task.needs_gold)
         _drop_variants(splits, keys)
 
-    # A group moves as one, so that holding out cannot put a near-duplicate on either side.
-    groups = defaultdict(list)
-    for group, located in zip(_groups(splits["train"], keys), splits["train"], strict=True):
-        groups[group].append(located)
-    total = len(groups)
-    train = random.Random(seed).sample([own[: data.per_group] for own in groups.values()], total)
-    in_prompt = {
-        own[0][1].question
-        for own in groups.values()
-        if shown and any(keys(problem.question) in shown for _, problem in own)
-    }
-    alike = len(splits["train"]) - total
-    together = f" ({alike} more are copies or twins of those; see data.group)" if alike else ""
+    splits |= _divided(splits, data, keys, shown, ledger, seed)
+    splits["train"] = [(place, _with_demonstrations(task, p)) for place, p in splits["train"]]
+    _check_apart({name: own[: data.limit.get(name)] for name, own in splits.items()}, keys, shown)
+    return splits
+
+
+def _divided(
+    splits: Mapping[str, Located],
+    data: DataSettings,
+    keys: Keys,
+    shown: set[str],
+    ledger: Ledger,
+    seed: int,
+) -> dict[str, Located]:
+    """The training problems, less those that are held out as the splits that have no file."""
+
+    def by_age(located: Located) -> Located:
+        return sorted(located, key=lambda one: ledger.age(one[1]))
 
     def weight(group: Located) -> int:
         """Sizes count the groups that the user asked for, and otherwise distinct questions."""
         return 1 if data.group else len({identity(problem.question) for _, problem in group})
 
-    whole = sum(map(weight, train))
-    for name, size in (("test", data.test_size), ("validation", data.validation_size)):
-        if name not in splits:
-            wanted = int(size) if size >= 1 else max(1, round(size * whole))
-            free = [at for at, own in enumerate(train) if own[0][1].question not in in_prompt]
-            reached = [*itertools.accumulate(weight(train[at]) for at in free)]
-            count = bisect.bisect_left(reached, wanted) + 1
-            if count >= len(train) or count > len(free):
-                raise InputError(
-                    f"data.{name}_size: holding out {wanted} of {sum(map(weight, train))} problems "
-                    "leaves none to train on" + together
-                )
-            splits[name] = [located for at in free[:count] for located in train[at]]
-            taken = {*free[:count]}
-            train = [own for at, own in enumerate(train) if at not in taken]
-    splits["train"] = [
-        (place, _with_demonstrations(task, p)) for place, p in itertools.chain(*train)
-    ]
-    _check_apart({name: own[: data.limit.get(name)] for name, own in splits.items()}, keys, shown)
-    return splits
+    # A group moves as one, so that holding out cannot put a near-duplicate on either side.
+    pool, groups = by_age(splits["train"]), defaultdict(list)
+    for group, located in zip(_groups(pool, keys), pool, strict=True):
+        groups[group].append(located)
+    placed: dict[str, list[Located]] = defaultdict(list)
+    new, in_prompt = [], set()
+    for own in groups.values():
+        if shown and any(keys(problem.question) in shown for _, problem in own):
+            in_prompt.add(own[0][1].question)
+        if home := ledger.split_of_group([problem for _, problem in own], keys):
+            parts = defaultdict(list)
+            for located in own[: data.per_group]:
+                parts[ledger.split_of(located[1]) or home].append(located)
+            for name, part in parts.items():
+                placed[name].append(part)
+        else:
+            new.append(own[: data.per_group])
+    new, has_grown = random.Random(seed).sample(new, len(new)), bool(placed)
+
+    whole = sum(map(weight, itertools.chain(new, *placed.values())))
+    sizes = {"test": data.test_size, "validation": data.validation_size}
+    held_out = [name for name in sizes if name not in splits]
+    for name in held_out:
+        wanted = int(sizes[name]) if sizes[name] >= 1 else max(1, round(sizes[name] * whole))
+        if (missing := wanted - sum(map(weight, placed[name]))) <= 0:
+            continue
+        free = [at for at, own in enumerate(new) if own[0][1].question not in in_prompt]
+        reached = [*itertools.accumulate(weight(new[at]) for at in free)]
+        count = bisect.bisect_left(reached, missing) + 1
+        if not has_grown and (count >= len(new) or count > len(free)):
+            alike = len(pool) - len(groups)
+            together = f" ({alike} more are copies or twins of those; see data.group)"
+            raise InputError(
+                f"data.{name}_size: holding out {wanted} of {sum(map(weight, new))} problems "
+                "leaves none to train on" + together * bool(alike)
+            )
+        placed[name] += [new[at] for at in free[:count]]
+        taken = {*free[:count]}
+        new = [own for at, own in enumerate(new) if at not in taken]
+    placed["train"] += new
+    if "validation" in splits and (alike := sum(map(len, placed["validation"]))):
+        notice(
+            f"{alike} training problems are left out, as they are like feedback that is held out"
+        )
+
+    divided = {name: by_age([*itertools.chain(*placed[name])]) for name in [*held_out, "train"]}
+    for name, own in divided.items():
+        if not own:
+            raise InputError(
+                f"no {name} problem is left, as each problem keeps the split that it has had; add "
+                "problems, or change data.seed to draw new splits"
+            )
+        ledger.record(name, (problem for _, problem in own))
+    return divided
 
 
 def make_practice(task: Task, splits: Mapping[str, Located], count: int, seed: int) -> Located:

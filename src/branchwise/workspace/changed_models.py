@@ -6,12 +6,15 @@ from pathlib import Path
 from branchwise.errors import InputError
 from branchwise.files import write_text
 from branchwise.models.cards import CARD
+from branchwise.solver.bundle import MANIFEST
 from branchwise.workspace import dvc_internals, layout
 
 ADAPTER = "adapter_config.json"
 
 
 def kind_of(checkpoint: str | Path) -> str:
+    if Path(checkpoint, MANIFEST).is_file():
+        return "bundle"
     card = Path(checkpoint, CARD)
     is_verifier = card.is_file() and json.loads(card.read_bytes()).get("kind") != "policy"
     return "verifier" if is_verifier else "policy"

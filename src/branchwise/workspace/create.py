@@ -93,7 +93,7 @@ def init(
     home = Path(recipe).parent if recipe and Path(recipe).is_file() else Path()
     sys.path.append(str(home.resolve()))  # a recipe's plug-ins lie beside it
     parsed = Params.parse(params, where=f"recipe {recipe}")
-    plugins = {**_plugin_files(params, Path()), **_plugin_files(params, home)}
+    plugins = {**plugin_files(params, Path()), **plugin_files(params, home)}
 
     for name in [*template_files(), str(layout.PIPELINE)]:
         write_bytes(folder / name, (TEMPLATE / name).read_bytes())
@@ -122,7 +122,9 @@ def ignore_outputs(root: Path) -> None:
     stages = [
         one.get("do", one) for one in read_yaml(TEMPLATE / layout.PIPELINE)["stages"].values()
     ]
-    outs = [out for stage in stages for out in stage.get("outs", ()) if isinstance(out, str)]
+    listed = (out for stage in stages for out in stage.get("outs", ()))
+    flagged: Any = (out.items() if isinstance(out, dict) else [(out, {})] for out in listed)
+    outs = [path for ((path, flags),) in flagged if flags.get("cache", True)]
     patterns = sorted({f"/{out.replace('${key}', '*')}" for out in outs})
     with (root / ".gitignore").open("a+", encoding="utf-8") as file:
         file.seek(0)
@@ -149,7 +151,7 @@ def track_raw_files(root: Path, params: Params) -> None:
         _run(root, *DVC, "add", "--quiet", str(layout.RAW))
 
 
-def _plugin_files(settings: Any, home: Path) -> dict[str, Path]:
+def plugin_files(settings: Any, home: Path) -> dict[str, Path]:
     """By their place in a workspace: the files in `home` that the settings' plug-ins reach."""
     named = re.findall(r'"(?:function:)?([A-Za-z_][\w.]*):\w+"', json.dumps(settings, default=str))
     modules = code_hashes([name for name in named if source_file(name, home)], home)

@@ -13,7 +13,7 @@ from branchwise.workspace.sections import candidates
 
 START = Home()
 _SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
-_SHARED_BY_GREEDY |= {"thinking_budget", "least_thinking"}
+_SHARED_BY_GREEDY |= {"thinking_budget", "least_thinking", "json_schema"}
 
 
 class Evaluation(NamedTuple):

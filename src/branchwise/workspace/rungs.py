@@ -30,7 +30,7 @@ class Rung(Settings):
     taught: NonNegativeInt | None = None
     """The same, for the unsolved problems that go to the teacher."""
     steps: NonNegativeInt | None = None
-    """The same, for the number of updates. With 0, nothing is trained."""
+    """The same, for the most updates. With 0, nothing is trained."""
 
 
 class RungTraining(SftSettings):

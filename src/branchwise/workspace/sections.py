@@ -185,6 +185,10 @@ class Sections(Settings):
         return self.seed if self.data.seed is None else self.data.seed
 
     @property
+    def drawing(self) -> str:
+        return self.data.drawing(self.split_seed)
+
+    @property
     def last_chain(self) -> list[str]:
         return self.chain(next(reversed(self.rounds), None))
 

@@ -23,8 +23,12 @@ class Compute(Settings):
 class FlowSettings(Settings):
     name: Name | None = None
     """The name of the pools and deployments. Unset, it is that of the workspace's folder."""
-    schedules: dict[Literal["pipeline", "iterate", "evaluate"], str] = {}
+    schedules: dict[Literal["pipeline", "iterate", "evaluate", "retrain"], str] = {}
     """A cron schedule in UTC for each deployment. Restart `branchwise flows` after a change."""
+    log: str = "log"
+    """The folder of `serve --log` from which `retrain` learns."""
+    least_feedback: PositiveInt = 20
+    """The fewest new rows of feedback that `retrain` trains for."""
     retries: NonNegativeInt = 2
     """How often a failed stage is tried again."""
     retry_seconds: float = Field(10, ge=0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from branchwise.engine.constraints import Constraints
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.sampling import rows_at_once, sample_tokens
@@ -29,7 +30,9 @@ class LocalPolicy(Policy):
         self.runners = [runner]
         self._rows: list[Draft] = []
         most_logits = MAX_LOGITS.get(runner.device.type, MAX_LOGITS["cpu"])
-        self._max_rows = max(1, min(MAX_ROWS, most_logits // text_config(runner.model).vocab_size))
+        vocabulary = text_config(runner.model).vocab_size
+        self._constraints = Constraints(codec, vocabulary)
+        self._max_rows = max(1, min(MAX_ROWS, most_logits // vocabulary))
         self._row_limit = self._max_rows
 
     @property
@@ -145,6 +148,7 @@ class LocalPolicy(Policy):
         return iter(picks)
 
     def _sample(self, rows: list[Draft], logits: torch.Tensor) -> list[Pick]:
+        logits = self._constraints.applied(rows, logits)
         keys = np.array([r.order.request.draws[n].key for r in rows for n in r.draws], np.uint64)
         row_of = np.repeat(np.arange(len(rows)), [len(row.draws) for row in rows])
         positions = np.array([row.drawn for row in rows], dtype=np.uint64)[row_of]

@@ -112,7 +112,7 @@ class RemotePolicy(ThreadedPolicy):
             return draft
 
         listed = {"logprobs": TOP_TOKENS if self.keeps_tops else 1} if self._logprobs else {}
-        options = blank.sampling._asdict() | listed
+        options = blank.sampling.of_any_back_end | listed
         # A spare token or two: a character in several tokens is sent only when it is whole.
         most = min(blank.max_tokens + 4, self.context - len(blank.cursor.tokens))
         return self._servers.stream(

@@ -44,9 +44,8 @@ class TextPolicy(ThreadedPolicy):
 
         messages = messages_of([Turn(*turn) for turn in root.turns])
         begun = codec.whole_text(path) if path else ""
-        reply = self._writer.reply(
-            Request(messages, begun, draft.max_tokens, *draft.sampling, draft.seed, is_enough)
-        )
+        how = draft.sampling.of_any_back_end | {"seed": draft.seed, "is_enough": is_enough}
+        reply = self._writer.reply(Request(messages, begun, draft.max_tokens, **how))
         reply = Reply(reply) if isinstance(reply, str) else reply
         if not (isinstance(reply, Reply) and isinstance(reply.text, str)):
             raise InputError(f"backend={self.backend} gave {reply!r:.60}, and not a text or Reply")

@@ -15,5 +15,7 @@ def main(run: StageRun) -> None:
     report.write_page(layout.PAGE)
     report.write_tables(layout.TABLES)
     report.write_plots(layout.PLOTS)
+    if report.versions:
+        report.versions.save()
     print(report.summary())
     track(params)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from branchwise.errors import InputError
-from branchwise.files import Row, read_versioned
+from branchwise.files import Row, fingerprint, read_versioned
 from branchwise.reports import adapting, conclusions
 from branchwise.reports.conclusions import Conclusion, Scale
 from branchwise.reports.metrics import MEASURES, collect_metrics, difference, load_rows
 from branchwise.reports.options import Option, options_of
 from branchwise.reports.runs import load_curves, load_solved
 from branchwise.reports.statistics import with_interval
+from branchwise.reports.versions import Versions, since_last
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.dvc_internals import outdated_outputs
@@ -59,6 +60,12 @@ class Findings:
             run["recommended"] = name == self.used
         if self.rungs and self.used in self.metrics:
             self._account_for_gain([adapting.UNTOUCHED, *kept][-1])
+        self.versions = None
+        if self.used in self.metrics and (problems := root / layout.PROBLEMS).is_dir():
+            data = fingerprint(problems, *filter(Path.exists, [root / layout.VERDICTS]))
+            self.versions = Versions(root / layout.VERSIONS, data, self.rows(self.used))
+            if versus_last := self.versions.versus_last():
+                self.metrics[self.used]["versus_last"] = versus_last
 
     def _rungs(self) -> dict[str, Row]:
         folders = {name: layout.RUNG_REPORTS / name for name in self.params.rungs}
@@ -116,6 +123,8 @@ class Findings:
             found += [adapting.training(self.rungs), *adapting.without_skill(used)]
         else:
             found = conclusions.what_to_use(self._options(), scale)
+        if versus_last := self.metrics.get(self.used, {}).get("versus_last"):
+            found.append(since_last(versus_last, scale))
         for round in reversed(params.last_chain):
             runs = (self.metrics.get(f"{round}/{run}", {}) for run in ("greedy", "search"))
             greedy, search = (run.get("versus") for run in runs)

@@ -12,21 +12,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from branchwise.files import Row, fingerprint
+from branchwise.files import Row
 from branchwise.progress import notice
 from branchwise.reports import tables
+from branchwise.solver.bundle import MANIFEST
 from branchwise.workspace import layout
+from branchwise.workspace.bundling import run_of
 from branchwise.workspace.params import Params
 
 
-def track(params: Params) -> None:
+def track(params: Params, bundle: Path | None = None) -> None:
+    """The run in the working directory, or else a `bundle` of it that has been promoted."""
     if params.tracking.mode == "disabled" or not importlib.util.find_spec("wandb"):
         return
     # A queued experiment runs in a folder that DVC then deletes.
     home = {"WANDB_DIR": os.environ.get("DVC_ROOT", ".")}
     try:
         subprocess.run(
-            [sys.executable, "-c", f"import {__name__} as tracking; tracking.send()"],
+            [sys.executable, "-c", f"import {__name__} as t; t.send()", str(bundle or "")],
             env=home | os.environ | {"WANDB_SILENT": "true"},
             stdin=subprocess.DEVNULL,  # so it cannot ask for a key
             capture_output=True,
@@ -34,7 +37,8 @@ def track(params: Params) -> None:
             check=True,
         )
     except subprocess.SubprocessError:
-        notice("warning: Weights & Biases did not take the run; `dvc repro -fs report` retries")
+        retry = "" if bundle else "; `dvc repro -fs report` retries"
+        notice(f"warning: Weights & Biases did not take the run{retry}")
 
 
 def _curves() -> Iterator[tuple[str, list[Row]]]:
@@ -52,15 +56,24 @@ def send() -> None:
     os.environ["WANDB_MODE"] = params.tracking.mode or os.environ.get("WANDB_MODE", "offline")
     import wandb
 
-    metrics = json.loads(layout.METRICS.read_bytes())
-    group = os.environ.get("WANDB_RUN_GROUP") or fingerprint(layout.METRICS)[:8]
+    bundle = json.loads(Path(sys.argv[1], MANIFEST).read_bytes()) if sys.argv[1] else None
+    run_id = bundle["lineage"].get("run") if bundle else run_of(Path())
+    group = os.environ.get("WANDB_RUN_GROUP") or run_id
     settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, disable_git=True)
     about: Row = {
         "project": params.tracking.project,
         "entity": params.tracking.entity,
         "group": group,
     }
-    config = params.model_dump(mode="json")
+    if bundle:
+        config = {"bundle": bundle["id"], "run": run_id, "data": bundle["lineage"].get("data")}
+        with wandb.init(name="promotion", config=config, settings=settings, **about) as run:
+            artifact = wandb.Artifact(f"bundle-{bundle['id']}", "model", metadata=config)
+            artifact.add_file(str(Path(sys.argv[1], MANIFEST)), skip_cache=True, policy="immutable")
+            run.log_artifact(artifact)
+        return
+    metrics = json.loads(layout.METRICS.read_bytes())
+    config = params.model_dump(mode="json") | {"run": run_id}
     with wandb.init(name="pipeline", config=config, settings=settings, **about) as run:
         for name, curve in _curves():
             run.define_metric(f"{name}/*", step_metric=f"{name}/step")

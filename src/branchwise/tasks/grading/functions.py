@@ -130,6 +130,18 @@ class FunctionGrader(Grader):
         return None if value is None else float(value)
 
 
+class UnloadedFunction(FunctionGrader):
+    """Stands in for a function that may not run. Answers are read, and vote, just as with it."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda solution: None, "unloaded")
+
+    def lack(self, problem: Problem) -> str | None:
+        if problem.gold is not None:
+            raise InputError("grading needs the bundle's own function: trust it, or name a grader")
+        return "the grader is not loaded"
+
+
 def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """On a thread of its own, as the caller's may be running a loop, as a notebook's does."""
     with ThreadPoolExecutor(1) as thread:
