@@ -127,7 +127,7 @@ def main() -> None:
                         client.post("/feedback", body=body, cast_to=object)
             shell("branchwise learn log")
             shell("dvc repro")
-            shell("branchwise promote --token-margin 20")
+            shell("branchwise promote")
             while serving() == first:
                 time.sleep(1)
             after = [right for _, right in ask(held_out)]

@@ -9,6 +9,7 @@ from tiny import QUESTIONS
 from branchwise import Solver
 from branchwise.engine.policies.local import LocalPolicy
 from branchwise.files import read_jsonl, write_jsonl
+from branchwise.tables import rows_of
 from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
 
@@ -75,5 +76,7 @@ def test_without_golds_a_reward_function_and_verdicts_train_the_probe(begin, cli
         [{"question": q, "solution": odd, "correct": True} for q in QUESTIONS[40:90]],
     )
     cli("learn", "a.jsonl")
-    change_params(Path(), {"rollouts.problems": 26})  # the file's own, so that only verdicts teach
+    change_params(Path(), {"rollouts.problems": 20})
     assert before < 0.5 < score()
+    sampled = {row["id"] for row in rows_of(layout.ROLLOUTS) if row["split"] == "train"}
+    assert (len(sampled), sum(one.startswith("use-") for one in sampled)) == (40, 20)

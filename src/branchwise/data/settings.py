@@ -46,7 +46,8 @@ class RolloutSettings(Settings):
     """Samples under `data/raw` to learn from, in place of the policy's own. Those of test problems
     are left out. If none is of a validation problem, the policy samples these."""
     problems: PositiveInt | None = None
-    """The most training problems sampled. Rounds still search them all."""
+    """The most training problems sampled, and as many of the newest from feedback. Rounds still
+    search them all."""
     samples: PositiveInt = 16
     """The number of solutions sampled per training problem and checkpoint. Duplicates are
     dropped."""

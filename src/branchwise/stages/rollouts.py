@@ -4,7 +4,8 @@ from branchwise.data.imported import imported
 from branchwise.data.pools import write_rollouts
 from branchwise.data.rollouts import draw_rollouts
 from branchwise.stages.runtime import StageRun, policy_codec
-from branchwise.tasks.store import load_problems
+from branchwise.tasks import feedback
+from branchwise.tasks.store import load_located, load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.solving import keeping_draws
 
@@ -16,7 +17,10 @@ def main(run: StageRun) -> None:
         update={"sampling": keeping_draws(params.rollouts.sampling)}
     )
     policies = [*layout.checkpoints(), layout.POLICY]
-    train = load_problems(layout.TRAIN)[: settings.problems]
+    located, most = load_located(layout.TRAIN), settings.problems
+    # From its verdicts alone, a verifier would learn that every question from use goes wrong.
+    from_use = [problem for place, problem in located if place == feedback.SOURCE][-(most or 0) :]
+    train = [problem for place, problem in located if place != feedback.SOURCE][:most] + from_use
     validation = load_problems(layout.VALIDATION)
     with run.resumable() as scratch:
         drawn = [
