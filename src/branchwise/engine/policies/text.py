@@ -44,8 +44,10 @@ class TextPolicy(ThreadedPolicy):
 
         messages = messages_of([Turn(*turn) for turn in root.turns])
         begun = codec.whole_text(path) if path else ""
-        how = draft.sampling.of_any_back_end | {"seed": draft.seed, "is_enough": is_enough}
-        reply = self._writer.reply(Request(messages, begun, draft.max_tokens, **how))
+        how, most = draft.sampling.of_any_back_end, draft.max_tokens
+        reply = self._writer.reply(
+            Request(messages, begun, most, **how, seed=draft.seed, is_enough=is_enough)
+        )
         reply = Reply(reply) if isinstance(reply, str) else reply
         if not (isinstance(reply, Reply) and isinstance(reply.text, str)):
             raise InputError(f"backend={self.backend} gave {reply!r:.60}, and not a text or Reply")
