@@ -144,3 +144,10 @@ def test_the_shipped_probe_opens_and_the_readme_has_its_figures():
     metrics = json.loads((ROOT / "examples/results/mawps.json").read_text())
     for run_name in ("greedy", "majority-8", "best"):
         assert f"{metrics[run_name]['accuracy']:.1%}" in PAGES[ROOT / "README.md"]
+
+
+@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum"])
+def test_the_readme_has_the_default_runs_figures(task):
+    metrics = json.loads((ROOT / f"examples/results/own-{task}.json").read_text())
+    before, after = (metrics[name]["accuracy"] for name in ("untouched", "best"))
+    assert f"| {before:.1%} | {after:.1%} |" in PAGES[ROOT / "README.md"]
