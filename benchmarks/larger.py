@@ -6,6 +6,7 @@ python benchmarks/larger.py [MODEL]     in that workspace
 import json
 import sys
 from statistics import fmean
+from typing import Any
 
 from branchwise import Solver
 from branchwise.reports.metrics import MEASURES, difference, load_rows
@@ -24,8 +25,11 @@ def main(model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct") -> None:
     params = Params.parse(raw | {"task": task, "base": {"model": model}})
     changes, tried = run_trial(params, params.trials["first"])
     task |= {key.removeprefix("task."): one for key, one in changes.items() if "task." in key}
-    solver = Solver(model, task=task, **params.rollouts.sampling | {"batch": 64})
-    rows = [one.row() for one in solver.solve_many(load_problems(layout.PROBLEMS / "test.jsonl"))]
+    greedy: dict[str, Any] = params.rollouts.sampling | {"batch": 64}
+    solver = Solver(model, task=task, **greedy)
+    rows: list[Any] = [
+        one.row() for one in solver.solve_many(load_problems(layout.PROBLEMS / "test.jsonl"))
+    ]
     ours, accuracy = load_rows(layout.RUNS / params.recommended), MEASURES["accuracy"]
     figures = {"prompt": tried["chosen"], "accuracy": fmean(map(accuracy, rows))}
     figures |= {"operations": operations(solver, rows), "lead": difference(ours, rows, accuracy)}
