@@ -12,7 +12,8 @@ from branchwise import Solver
 from branchwise.reports.metrics import MEASURES, difference, load_rows
 from branchwise.runtime.process import tune_process
 from branchwise.solver.operations import operations
-from branchwise.stages.trial import POSING_KEYS, run_trial
+from branchwise.stages.trial import run_trial
+from branchwise.tasks.prompts import POSING_KEYS
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params, read_yaml

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from branchwise.errors import InputError, needs_extra
-from branchwise.models.loading import adapter_chain
 from branchwise.progress import notice
 from branchwise.server.limits import Limits
 from branchwise.server.log import Log
@@ -52,6 +51,8 @@ class Serving(NamedTuple):
 
     def successor(self, old: Service, folder: Path) -> Service:
         """It has answered once before it takes over."""
+        from branchwise.models.loading import adapter_chain
+
         own, before = self.solver_for(str(folder)), old.catalogue.own
         codes = {one.bundle and one.bundle.contents.get(CODE) for one in (own, before)}
         if self.trust and len(codes) > 1:

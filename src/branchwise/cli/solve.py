@@ -18,13 +18,13 @@ from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.solver import Solver
 from branchwise.tasks.cells import Columns
+from branchwise.tasks.prompts import POSING_KEYS
 from branchwise.tasks.reading import read_gradable
 from branchwise.workspace import layout
 from branchwise.workspace.rounds import Home
 from branchwise.workspace.run_plan import best_round, round_calibration
 from branchwise.workspace.solving import keeping_draws
 
-LEARNED_POSING = {"prompt", "examples", "shots"}
 _WHY = {
     "no_answer": "no finished solution states one",
     "unfinished": "no path finished within depth and max_tokens",
@@ -73,7 +73,7 @@ def build_solver(
         seed = workspace.params.seed if seed is None else seed
         policy = policy or _workspace_policy(workspace, defaults.get("policy"), home)
         if workspace.params.rungs and (card := PolicyCard.find(policy)):  # it learned its own
-            task_settings |= {key: card.task[key] for key in card.task.keys() & LEARNED_POSING}
+            task_settings |= {key: card.task[key] for key in card.task.keys() & POSING_KEYS}
     if policy is None:
         raise InputError("name a model with --policy, or run this in a workspace for the task")
     solver = Solver(policy, task=task_settings | asked, seed=seed or 0, **given)

@@ -29,6 +29,7 @@ echo $status > "$0.status"
 exit $status
 """
 LINES_KEPT = 200
+BRANCHWISE = [sys.executable, "-m", "branchwise"]
 
 
 class StageError(RuntimeError):

@@ -1,6 +1,5 @@
 """The gate on a new checkpoint, started by hand, by an event or by a schedule."""
 
-import sys
 from pathlib import Path
 
 from prefect import flow, get_run_logger
@@ -8,7 +7,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, Failed, State
 
 from branchwise.errors import InputError
-from branchwise.execution.machine import Machine, check, verdict_in
+from branchwise.execution.machine import BRANCHWISE, Machine, check, verdict_in
 from branchwise.files import fingerprint, write_text
 from branchwise.flows import workspace_root
 from branchwise.flows.pipeline import in_workspace
@@ -39,7 +38,7 @@ def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
     params = Params.load(workspace_root() / layout.PARAMS)
     if not baseline and kind_of(workspace_root() / checkpoint) == "verifier":
         baseline = str(layout.VERIFIERS / next(iter(params.run(params.recommended).verifier), ""))
-    command = [sys.executable, "-m", "branchwise", "compare", "--", baseline or str(layout.POLICY)]
+    command = [*BRANCHWISE, "compare", "--", baseline or str(layout.POLICY)]
     ended = machine.run([*command, checkpoint], get_run_logger().info, gpus=1)
     passed = ended.status == 0
     if not (text := verdict_in(ended)):

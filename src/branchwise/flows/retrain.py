@@ -1,17 +1,14 @@
 """From a server's feedback, or any other new data, to a promoted bundle."""
 
-import sys
-
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, State
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from branchwise.execution.machine import check, verdict_in
+from branchwise.execution.machine import BRANCHWISE, check, verdict_in
 from branchwise.flows.pipeline import THREADS, in_workspace, publish, reproduce
 
 EVENT = "branchwise.data.arrived"
-BRANCHWISE = [sys.executable, "-m", "branchwise"]
 
 
 @flow(task_runner=ThreadPoolTaskRunner(THREADS))

@@ -6,10 +6,9 @@ from statistics import fmean
 
 from branchwise.errors import InputError
 from branchwise.files import Row
-from branchwise.reports.metrics import MEASURES, by_question, difference
+from branchwise.reports.metrics import MEASURES, by_question, difference, showing_in
 from branchwise.reports.statistics import wilson_interval
 from branchwise.reports.tables import markdown
-from branchwise.solver.choosing import Showing
 from branchwise.tasks.records import read_table
 
 
@@ -80,12 +79,7 @@ def compare(
 
 def clear_gain(old: Sequence[Row], new: Sequence[Row], token_margin: float) -> str | None:
     """What the new results are clearly better at, if anything."""
-
-    def showing(rows: Sequence[Row]) -> Showing:
-        each = by_question(rows, MEASURES["reward" if "reward" in rows[0] else "accuracy"])
-        return Showing.of(each, fmean(row["tokens"]["sampled"] for row in rows))
-
-    before, after = showing(old), showing(new)
+    before, after = showing_in(old), showing_in(new)
     if after.clearly_beats(before):
         return "better"
     is_cheaper = after.tokens < (1 - token_margin) * before.tokens

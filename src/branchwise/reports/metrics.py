@@ -10,6 +10,7 @@ from branchwise.files import Row, read_jsonl
 from branchwise.reports.diagnostics import DIFFICULTIES
 from branchwise.reports.runs import RESULTS, groups_in, load_summary
 from branchwise.reports.statistics import paired_interval, with_interval
+from branchwise.solver.choosing import Showing
 
 FAILURES = ("unsampled", "pruned", "outvoted")
 MEASURES: dict[str, Callable[[Row], float]] = {
@@ -75,6 +76,16 @@ def by_question(rows: Sequence[Row], measure: Callable[[Row], float]) -> dict[st
     for row in filter(is_graded, rows):
         figures[row["question"]].append(measure(row))
     return {question: fmean(own) for question, own in figures.items()}
+
+
+def measure_of(rows: Sequence[Row]) -> str:
+    """The entry of MEASURES that these rows are judged by."""
+    return "reward" if "reward" in rows[0] else "accuracy"
+
+
+def showing_in(rows: Sequence[Row]) -> Showing:
+    each = by_question(rows, MEASURES[measure_of(rows)])
+    return Showing.of(each, fmean(row["tokens"]["sampled"] for row in rows))
 
 
 def _by_difficulty(rows: Sequence[Row], everyones: Sequence[Row]) -> dict[str, float]:

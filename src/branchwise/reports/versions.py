@@ -5,7 +5,7 @@ from pathlib import Path
 
 from branchwise.files import Row, fingerprint, read_versioned, write_json
 from branchwise.reports.conclusions import Conclusion, Scale, interval_of, verdict
-from branchwise.reports.metrics import MEASURES, by_question
+from branchwise.reports.metrics import MEASURES, by_question, measure_of
 from branchwise.reports.runs import groups_in
 from branchwise.reports.statistics import paired_interval, with_interval
 
@@ -18,7 +18,7 @@ class Versions:
         stored = read_versioned(path, FORMAT_VERSION)["versions"] if path.is_file() else []
         self._earlier = [one for one in stored if one["data"] != data][-1:]
         self._path, self._data, self._rows = path, data, rows
-        self._measure = "reward" if "reward" in rows[0] else "accuracy"
+        self._measure = measure_of(rows)
         scores = by_question(rows, MEASURES[self._measure])
         self._scores = {fingerprint(question): float(one) for question, one in scores.items()}
 

@@ -89,6 +89,10 @@ class Generation(Fields):
         return False
 
     @property
+    def is_structured(self) -> bool:
+        return bool(self.json_schema or self.uses_tools)
+
+    @property
     def effort(self) -> Effort | None:
         return self.reasoning_effort
 

@@ -106,7 +106,7 @@ class Service:
         # Tokenising and grading can take seconds, which the other requests must not wait.
         searches, notes = await asyncio.to_thread(self._prepare, request, client)
         pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
-        if request.stream and not (request.json_schema or request.uses_tools):
+        if request.stream and not request.is_structured:
             self._watch(client, searches, request.stops, pieces)
         searching = self._submit(client)
 
@@ -162,7 +162,8 @@ class Service:
             raise Refusal(400, f"a request's prompts times n is at most {MOST_SEARCHES}", param="n")
         solvers, notes = self.catalogue.plan(request, self.limits.budget)
         if isinstance(request, Chat) and request.uses_tools:
-            solvers = [solver.with_grader(CallGrader(request)) for solver in solvers]
+            grader = CallGrader(request)
+            solvers = [solver.with_grader(grader) for solver in solvers]
             posed = [pose_with_tools(solvers[0], request)]
         else:
             posed = [pose(solvers[0], *numbered) for numbered in enumerate(prompts)]
@@ -277,8 +278,7 @@ class Service:
 
 def _check_shape(request: Generation, answer: Answer) -> None:
     """Where a program reads the reply, it gets one that fits or an error."""
-    is_bound = request.json_schema or request.uses_tools
-    for choice in answer.choices if is_bound else ():
+    for choice in answer.choices if request.is_structured else ():
         if choice.search["status"] != "ok":
             wanted = "fits the schema" if request.json_schema else "keeps to the tools"
             more = "" if choice.whole else "; allow it more tokens"

@@ -1,11 +1,12 @@
 """Train the model a little further, and keep the result if validation supports it."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from branchwise.files import Row, atomic, read_versioned, write_json, write_jsonl
 from branchwise.progress import notice
-from branchwise.reports.metrics import MEASURES, by_question
+from branchwise.reports.metrics import showing_in
 from branchwise.solver.choosing import Showing, choose
 from branchwise.solver.resuming import solve_resumably
 from branchwise.stages.rung_training import Climb, plan_lesson
@@ -32,9 +33,7 @@ def validate(params: Params, policy: Path, search: Row, scratch: Path, label: st
     journal = solve_resumably(solver, problems, scratch / label, f"{label} on validation")
     solver.close()
     rows, seconds = [entry["row"] for entry in journal], sum(e["seconds"] for e in journal)
-    tokens = sum(row["tokens"]["sampled"] for row in rows) / len(rows)
-    showing = Showing.of(by_question(rows, MEASURES["accuracy"]), tokens)
-    return showing._asdict() | {"pace": Pace.of(rows, seconds)}
+    return showing_in(rows)._asdict() | {"pace": Pace.of(rows, seconds)}
 
 
 def showing_of(validated: Row) -> Showing:
@@ -95,7 +94,7 @@ def main(run: StageRun) -> None:
         if record.get("steps"):
             record["validation"] = validate(params, climb.trained, GREEDY, scratch, name)
             record |= judge(climb, record, untouched)
-            climb.copy_adapter(folder / rungs.ADAPTER)
+            shutil.copytree(climb.trained, folder / rungs.ADAPTER)
         if climb.found:
             write_jsonl(folder / rungs.FOUND, climb.found)
         record["took"] = climb.clock()

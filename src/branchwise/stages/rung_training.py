@@ -2,7 +2,6 @@
 
 import math
 import random
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,9 +88,6 @@ class Climb:
         if not problems:
             return record | {"why": "search found no right solution that luck does not explain"}
         return record | self._train(lesson, problems, epochs)
-
-    def copy_adapter(self, folder: Path) -> None:
-        shutil.copytree(self.trained, folder)
 
     def _train(self, lesson: Lesson, problems: Sequence[Problem], epochs: float) -> Row:
         most, adapting = self._size("steps"), self.params.adapting

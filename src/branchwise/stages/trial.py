@@ -22,7 +22,7 @@ from branchwise.stages.runtime import StageRun
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.prompts import EXAMPLES, PLAIN, prompts_for
+from branchwise.tasks.prompts import EXAMPLES, PLAIN, POSING_KEYS, prompts_for
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import likeliest_grader, load_task
 from branchwise.tasks.splits import Located, make_splits, task_of_split
@@ -33,7 +33,6 @@ from branchwise.workspace.sections import SearchRun, TrialSettings, candidates
 from branchwise.workspace.solving import keeping_draws
 from branchwise.workspace.timing import Pace, held_out_sizes
 
-POSING_KEYS = {"prompt", "examples", "shots"}
 LEAST_ROOM, MEASURED = 256, 1000  # tokens of a solution, and problems whose own are measured
 SAMPLES_SHOWN = 3
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."

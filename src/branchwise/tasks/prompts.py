@@ -7,6 +7,7 @@ from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.problem import Problem
 
 EXAMPLES = 3  # of the user's own problems, in a prompt
+POSING_KEYS = {"prompt", "examples", "shots"}  # in which these prompts differ
 PLAIN = "{question}\n"
 _ENDINGS = {
     "math": "the answer in \\boxed{}",

@@ -31,6 +31,7 @@ from branchwise.workspace import layout
 from branchwise.workspace.changed_models import ADAPTER
 from branchwise.workspace.create import plugin_files
 from branchwise.workspace.params import Params
+from branchwise.workspace.run_plan import run_of
 
 MODEL_CARD = Path(__file__).with_name("bundle_card.md.jinja")
 OF_THIS_MACHINE = {"device", "device_map", "verifier_devices", "cache_mb", "keep_draws"}
@@ -67,11 +68,6 @@ def write_bundle(folder: Path, solver: Solver, params: Params, root: Path, run: 
     return bundle
 
 
-def run_of(root: Path) -> str | None:
-    """The name of the pipeline's last run, which Weights & Biases has too."""
-    return fingerprint(metrics)[:8] if (metrics := root / layout.METRICS).is_file() else None
-
-
 def _lineage(root: Path) -> Row:
     """Hashes alone, as a stage's settings may hold problems."""
     files = [*sorted((root / layout.PROBLEMS).glob("*.jsonl")), root / layout.VERDICTS]
@@ -100,12 +96,7 @@ class _Packer:
         # An adapter looks for its base in the folders above it, so no other may have this name.
         place = f"models/{re.sub(r'[^A-Za-z0-9]', '_', folder.name)}-{fingerprint(folder)[:8]}"
         if not (copy := self._draft / place).exists():
-            copy.mkdir(parents=True)
-            for file in (file for file in folder.rglob("*") if file.is_file()):
-                (target := copy / file.relative_to(folder)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
-                shutil.copyfile(file, target)
+            shutil.copytree(folder, copy, copy_function=shutil.copyfile)
             for config in folder.rglob(ADAPTER):
                 base = {
                     "base_model_name_or_path": self.name_of(str(adapter_chain(config.parent)[-2]))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from branchwise.files import Row, read_versioned
+from branchwise.files import Row, fingerprint, read_versioned
 from branchwise.solver.choosing import Showing, choose
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
@@ -120,3 +120,8 @@ def best_round(params: Params, root: Path = Path()) -> str | None:
     """A tie goes to the earlier round."""
     scores = validation_scores(params, root)
     return choose({name: Showing(score) for name, score in scores.items()}) if scores else None
+
+
+def run_of(root: Path) -> str | None:
+    """The name of the pipeline's last run, which Weights & Biases has too."""
+    return fingerprint(metrics)[:8] if (metrics := root / layout.METRICS).is_file() else None

@@ -53,7 +53,7 @@ class Findings:
         self.rows = functools.cache(lambda name: load_rows(self.folders[name]))
         self._questions = functools.cache(lambda name: {row["question"] for row in self.rows(name)})
         self._compare_with_baselines()
-        round = best_round(params, root)
+        self._best_round = round = best_round(params, root)
         self.used = f"{round}/search" if round else params.recommended  # by `solve` and `serve`
         for name, run in self.metrics.items():
             run.setdefault("operations", None)
@@ -129,7 +129,7 @@ class Findings:
             runs = (self.metrics.get(f"{round}/{run}", {}) for run in ("greedy", "search"))
             greedy, search = (run.get("versus") for run in runs)
             if greedy and search:
-                best = best_round(params, self.root)
+                best = self._best_round
                 rivals = self.metrics[f"{round}/greedy"].get("versus_baselines", {})
                 found.append(conclusions.training(round, greedy, search, rivals, best, scale))
                 break

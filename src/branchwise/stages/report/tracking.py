@@ -17,8 +17,8 @@ from branchwise.progress import notice
 from branchwise.reports import tables
 from branchwise.solver.bundle import MANIFEST
 from branchwise.workspace import layout
-from branchwise.workspace.bundling import run_of
 from branchwise.workspace.params import Params
+from branchwise.workspace.run_plan import run_of
 
 
 def track(params: Params, bundle: Path | None = None) -> None:
