@@ -17,6 +17,8 @@ rungs:  # each is kept only if validation supports it
   answers: {after: rungs/round1, learn: answers, share: 1}
   round2: {after: rungs/answers, learn: more, share: 2}
   round3: {after: rungs/round2, learn: more, share: 2}
+  round4: {after: rungs/round3, learn: more, share: 1}
+  round5: {after: rungs/round4, learn: more, share: 1}
 
 rollouts:
   samples: 6
