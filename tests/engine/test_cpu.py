@@ -18,8 +18,9 @@ from branchwise.engine.attention import BlockLayout, Pending, Scoring
 from branchwise.engine.cache import CachedRunner
 from branchwise.engine.cpu import int8, native, tuning
 from branchwise.engine.cpu.attention import NativeLayout
-from branchwise.engine.cpu.blocks import FusedBlock, fused_pools
-from branchwise.engine.cpu.linear import MatrixLayer, PackedMatrix
+from branchwise.engine.cpu.blocks import NativeBlock, fused_pools
+from branchwise.engine.cpu.linear import PackedMatrix
+from branchwise.engine.matrices import MatrixLayer
 from branchwise.engine.slot_tables import SlotTables, runs_of
 from branchwise.engine.speculation import Speculator
 from branchwise.engine.survey import empty_pools
@@ -50,7 +51,7 @@ def test_a_tuned_model_agrees_and_its_weights_stay_readable(models, any_size, ar
     plain = varied(models(architecture)[0])
     runner = CachedRunner(model := varied(models(architecture)[0]), 1 << 20)
     assert isinstance(model.lm_head, MatrixLayer)
-    fused = [one for one in model.modules() if isinstance(one.forward, FusedBlock)]
+    fused = [one for one in model.modules() if isinstance(one.forward, NativeBlock)]
     assert len(fused) == (0 if architecture == "gpt2" else 2)
     found = runner.logits([Cursor(TOKENS, Meter())], len(TOKENS))
     torch.testing.assert_close(found, plain(torch.tensor([TOKENS])).logits, atol=1e-4, rtol=1e-4)

@@ -6,16 +6,18 @@ from array import array
 import pytest
 import torch
 from commands import run
+from test_cpu import varied
 from test_families import make
 
-from branchwise.engine import graphs
 from branchwise.engine.attention import Pending
+from branchwise.engine.blocks import FAMILIES, FusedBlock, fuse_blocks
 from branchwise.engine.cache import CachedRunner
+from branchwise.engine.cuda import graphs
 from branchwise.engine.slot_tables import SlotTables
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.loading import Loading, load_model, pick_device
 
-kernel = pytest.importorskip("branchwise.engine.kernel")
+kernel = pytest.importorskip("branchwise.engine.cuda.attention")
 DEVICE = pick_device("auto")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
@@ -56,6 +58,24 @@ def test_the_kernel_and_graphs_agree_with_a_plain_pass(tmp_path, family):
     assert runner.passes.checked == {("graphs", True), ("kernel", False)}
 
 
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss"])
+def test_they_agree_when_programs_share_a_sequences_keys(tmp_path, monkeypatch, family):
+    monkeypatch.setattr(kernel, "LEAST_KEYS_A_PART", 64)  # three parts, of which some are empty
+    monkeypatch.setattr(kernel, "MOST_KEYS", 16)
+    check(runner := runner_of(make(tmp_path, family), ["graphs", "kernel"]), tmp_path)
+    assert len(runner.passes.fast_paths) == 2
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_fused_blocks_agree_and_their_weights_stay_readable(models, tmp_path, monkeypatch, family):
+    monkeypatch.setattr("branchwise.engine.cache.tune", lambda model, *_, **__: fuse_blocks(model))
+    (plain := varied(models(family)[0])).save_pretrained(tmp_path)
+    check(runner := runner_of(tmp_path, []), tmp_path)
+    assert all(type(block.forward) is FusedBlock for block in runner.model.layers)
+    expected = plain.base_model.state_dict()
+    torch.testing.assert_close(runner.model.state_dict(), expected, check_device=False)
+
+
 def test_they_agree_when_slots_are_evicted_and_pools_move(tmp_path, monkeypatch):
     monkeypatch.setattr("branchwise.engine.cache.FIRST_POOL_SLOTS", 1)
     for budget, least in ((1 << 22, 0), (1, 60)):
@@ -86,22 +106,33 @@ def test_tables_hold_each_sequence_while_others_come_and_go():
             assert tables.table[row, :end].tolist() == [*slots]
 
 
-COMPILING = """
-import triton
+COMPILING = r"""
+import re, subprocess, sys, triton
 from triton.backends.compiler import GPUTarget
-from branchwise.engine.kernel import attend_tile
+from branchwise.engine.cuda.attention import attend_tile, tile_shape
 
-types = ["*bf16"] * 3 + ["*i32", "*i64", "*bf16", "i32", "i32", "fp32", "fp32"]
-for shape in ([2, 6, 128, 16, 32, 128, False, False], [8, 8, 64, 64, 32, 64, True, True]):
-    signature = dict(zip(attend_tile.arg_names, types + ["constexpr"] * 8, strict=True))
-    constants = dict(zip(attend_tile.arg_names[10:], shape))
-    source = triton.compiler.ASTSource(attend_tile, signature, constants)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    print(bool(compiled.asm["cubin"]) and compiled.metadata.shared < 100_000)
+for kind, itemsize, size, longest, chip in [
+    ("bf16", 2, 128, 1, 90), ("bf16", 2, 128, 99, 90), ("fp32", 4, 128, 99, 90),
+    ("fp32", 4, 64, 99, 89), ("bf16", 2, 512, 99, 89),
+]:
+    types = [f"*{kind}"] * 3 + ["*fp32", "*i32", "*i64", f"*{kind}", *["i32"] * 4, "fp32", "fp32"]
+    *tile, warps = tile_shape(4, longest, size, itemsize)
+    shape = [2, 4, size, *tile, True, True, True]
+    signature = dict(zip(attend_tile.arg_names, types + ["constexpr"] * 9, strict=True))
+    constants = dict(zip(attend_tile.arg_names[len(types) :], shape))
+    aligned = {(at,): [["tt.divisibility", 16]] for at in range(8)}
+    source = triton.compiler.ASTSource(attend_tile, signature, constants, aligned)
+    compiled = triton.compile(source, GPUTarget("cuda", chip, 32), {"num_warps": warps})
+    open(sys.argv[1], "wb").write(compiled.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", sys.argv[1]])
+    print(re.search(rb"STACK:(\d+)", usage)[1].decode(), compiled.metadata.shared)
 """
 
 
 @pytest.mark.slow
-def test_the_kernel_compiles_for_an_h100(tmp_path):
-    done = run("python", "-c", COMPILING, TRITON_INTERPRET=0, TRITON_CACHE_DIR=tmp_path)
-    assert done.stdout.split() == ["True", "True"]
+def test_the_kernel_fits_the_registers_and_shared_memory_of_large_and_small_gpus(tmp_path):
+    variables = {"TRITON_INTERPRET": 0, "TRITON_CACHE_DIR": tmp_path}
+    done = run("python", "-c", COMPILING, tmp_path / "kernel.cubin", **variables)
+    numbers = [*map(int, done.stdout.split())]
+    stacks, shared = numbers[::2], numbers[1::2]
+    assert len(stacks) == 5 and max(stacks) < 300 and max(shared) < 100_000, done.stdout

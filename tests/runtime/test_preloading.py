@@ -8,6 +8,7 @@ from commands import run, running, until
 from ruamel.yaml import YAML
 
 from branchwise.runtime.preloading import OWNER
+from branchwise.runtime.process import visible_devices
 from branchwise.workspace.create import init
 
 STAGE = """
@@ -53,10 +54,40 @@ def test_stages_share_imports_and_nothing_else_and_the_server_ends_with_dvc(proj
     assert have_ended((project / "pids").read_text())
 
 
-@pytest.mark.parametrize("variables", [{"BRANCHWISE_PRELOAD": 0}, {"CUDA_VISIBLE_DEVICES": 0}])
-def test_it_is_off_when_asked_and_where_there_is_a_gpu(project, variables):
-    run("dvc", "repro", "a", cwd=project, **variables)
+def test_it_is_off_when_asked(project):
+    run("dvc", "repro", "a", cwd=project, BRANCHWISE_PRELOAD=0)
     assert (project / "a.txt").read_text() == "a a a\n"
+
+
+def test_stages_run_by_themselves_once_an_import_has_started_cuda(project):
+    started = "from branchwise.runtime import preloading\npreloading.has_started_cuda = lambda: 1"
+    (project / "stage.py").write_text(started + STAGE)
+    run("dvc", "repro", "a", "b", cwd=project, **OWNED_BY_DVC)
+    assert [(project / f"{n}.txt").read_text() for n in "ab"] == ["a a a\n", "b b b\n"]
+
+
+ON_A_GPU = """
+import os, sys
+from branchwise.runtime.preloading import preloaded
+
+def preload(name):
+    import branchwise.engine.build, torch
+    from trl import SFTTrainer
+    if name == "b":
+        torch.zeros(1).cuda()
+
+process = os.getpid()
+preloaded(sys.argv[1], preload)
+import torch
+print(process == os.getpid(), torch.ones(1).cuda().item())
+"""
+
+
+@pytest.mark.skipif(not visible_devices(), reason="needs a GPU")
+def test_a_forked_stage_can_use_a_gpu_unless_an_import_has(project):
+    (project / "stage.py").write_text(ON_A_GPU)
+    run("dvc", "repro", "a", "b", cwd=project)
+    assert [(project / f"{n}.txt").read_text() for n in "ab"] == ["False 1.0\n", "True 1.0\n"]
 
 
 def test_a_stage_ends_when_its_command_is_killed(project):

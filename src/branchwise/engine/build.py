@@ -12,9 +12,9 @@ import torch
 from transformers import GenerationConfig
 
 from branchwise.engine.backend import Backend, Site
+from branchwise.engine.blocks import FAMILIES
 from branchwise.engine.cache import CachedRunner
 from branchwise.engine.confidence import LocalConfidenceScorer, ServedConfidenceScorer
-from branchwise.engine.cpu.blocks import FAMILIES
 from branchwise.engine.cpu.tuning import suits_int8
 from branchwise.engine.model_settings import (
     CLASSIFIER,

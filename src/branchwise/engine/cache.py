@@ -11,15 +11,16 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from branchwise.engine import attention
+from branchwise.engine.blocks import fuse_blocks
 from branchwise.engine.cpu.blocks import fused_pools
 from branchwise.engine.cpu.tuning import tune
 from branchwise.engine.passes import Passes
 from branchwise.engine.runner import FORECASTS_AT_ONCE, TOKENS_A_FORWARD, Runner
 from branchwise.engine.sampling import rows_at_once
+from branchwise.engine.sending import sent
 from branchwise.engine.survey import empty_pools, logits_of
 from branchwise.engine.trie import Cursor, TokenTrie
 from branchwise.models.loading import text_config
@@ -28,6 +29,7 @@ from branchwise.verifiers.features import Forecast, Trace
 
 # Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
 FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
+GPU_FIRST_POOLS = 16  # there, a pool that grows has its graphs recorded again
 HEADROOM = 1.5  # of a grown pool over its live entries
 KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cost of sweeping
 # Positions. A GPU is waited for once a batch, and a CPU is fastest with one path in its own cache.
@@ -57,11 +59,15 @@ class CachedRunner(Runner):
         self._kept: list[torch.Tensor] = []  # once tapped: the layers' states, and a Forecast
         self.trie = TokenTrie()
         self.adopt(model)
-        self._grow(min(self._budget, FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS))
+        first = min(FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS)
+        self._grow(min(self._budget, first * (GPU_FIRST_POOLS if self._hidden.is_cuda else 1)))
 
     def adopt(self, model: Any) -> None:
         attention.use_trie_attention(model)
+        if self.passes.is_on_one_gpu:
+            fuse_blocks(model)
         tune(model, self.int8, fuse=True)
+        self.passes.graphs.clear()  # which hold the addresses of the weights
         super().adopt(model)
 
     def logits(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
@@ -69,7 +75,7 @@ class CachedRunner(Runner):
         if self.tapped:
             # Where there was too little room, some sequences have been evicted again.
             rows = [row for row, cursor in enumerate(cursors) if not self.trie.follow(cursor)]
-            slots = self._index([slot for row in rows for slot in cursors[row].slots[-last:]])
+            slots = sent([one for row in rows for one in cursors[row].slots[-last:]], self.device)
             kept = logits if len(rows) == len(cursors) else logits[rows]
             self._remember(slots, kept.flatten(0, 1))
         return logits
@@ -79,6 +85,9 @@ class CachedRunner(Runner):
 
     def knows(self, cursor: Cursor) -> bool:
         return not self.trie.follow(cursor)
+
+    def do_without(self, fast_path: str) -> None:
+        self.passes.fast_paths = [one for one in self.passes.fast_paths if one != fast_path]
 
     def tap(self, layers: Sequence[int]) -> None:
         if self.tapped and {*layers} <= {*self._layers}:
@@ -94,6 +103,7 @@ class CachedRunner(Runner):
         ]
         self.slot_bytes += sum(pool[0].nbytes for pool in self._kept)
         self._budget = max(1, budget_bytes // self.slot_bytes)
+        self.passes.graphs.clear()  # which give no states of these layers
         self.clear()
 
     def traces(
@@ -113,7 +123,7 @@ class CachedRunner(Runner):
             self.hidden(evicted)  # it had to make room for a later path
         rows = [cursor.slots[start:] for cursor, start in paths]
         longest = max(lengths := [*map(len, rows)])
-        slots = self._index([row + row[-1:] * (longest - len(row)) for row in rows])
+        slots = sent([row + row[-1:] * (longest - len(row)) for row in rows], self.device)
         states, *forecast = self._kept
         # Nothing was drawn from these positions: the text was sampled elsewhere.
         if len(unread := slots[Forecast(*forecast).certainty[slots].isnan()]):
@@ -133,9 +143,6 @@ class CachedRunner(Runner):
         for own, rows in zip(slots.split(size), logits.split(size), strict=True):
             for pool, part in zip(self._kept[1:], Forecast.of(rows.float()), strict=True):
                 pool[own] = part.to(self.device)
-
-    def _index(self, slots: Sequence[int] | Sequence[Sequence[int]]) -> torch.Tensor:
-        return torch.from_numpy(np.array(slots, dtype=np.int64)).to(self.device)
 
     def hidden(self, cursors: Sequence[Cursor], last: int = 1) -> torch.Tensor:
         trie, outputs, wanted = self.trie, [], array("i")
@@ -166,7 +173,7 @@ class CachedRunner(Runner):
 
     def _read(self, slots: "array[int]") -> torch.Tensor:
         self._forward_pending()
-        return self._hidden[self._index(slots)]
+        return self._hidden[sent(slots, self.device)]
 
     def _forward_pending(self) -> None:
         if not self._pending:
@@ -218,5 +225,4 @@ class CachedRunner(Runner):
         """Forget everything, as after an interrupted forward pass or a change of weights."""
         capacity, self.trie = self.trie.capacity, TokenTrie()
         self.trie.grow(capacity)
-        self.passes.graphs.clear()
         self._pending, self._pending_tokens = [], []

@@ -4,13 +4,13 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-import numpy as np
 import torch
 
 from branchwise.engine.attention import BlockLayout, Layout, Pending
 from branchwise.engine.cpu.attention import POOL_DTYPES, NativeLayout
 from branchwise.engine.cpu.native import library
-from branchwise.engine.graphs import MOST_ROWS, Graphs
+from branchwise.engine.cuda.graphs import MOST_ROWS, Graphs
+from branchwise.engine.sending import sent
 from branchwise.engine.slot_tables import SlotTables, TableLayout, runs_of
 from branchwise.progress import notice
 
@@ -35,8 +35,8 @@ class Passes:
         self._pools, self._device = pools, device
         self._tables, self.graphs = SlotTables(device), Graphs(device)
         self._addresses: tuple[int, ...] = ()
-        on_one_gpu = device.type == "cuda" and all(pool.device == device for pool in pools)
-        has_kernel = on_one_gpu and importlib.util.find_spec("triton") is not None
+        self.is_on_one_gpu = device.type == "cuda" and all(one.device == device for one in pools)
+        has_kernel = self.is_on_one_gpu and importlib.util.find_spec("triton") is not None
         self.fast_paths = ["graphs", "kernel"] if has_kernel else []
         if all(pool.is_cpu and pool.dtype in POOL_DTYPES for pool in pools) and library():
             self.fast_paths = ["native"]
@@ -52,8 +52,7 @@ class Passes:
         """The new tokens' slots, and the model's outputs for them."""
         slots = [slot for own, start, end in pending for slot in own[start:end]]
         positions = [at for _, start, end in pending for at in range(start, end)]
-        inputs = torch.from_numpy(np.array([tokens, positions, slots], dtype=np.int64))
-        ids, places, written = inputs.to(self._device)
+        ids, places, written = inputs = sent([tokens, positions, slots], self._device)
         decodes = len(tokens) == len(pending)
 
         def by_table(kind: type[TableLayout]) -> Outputs:
@@ -66,7 +65,7 @@ class Passes:
             return by_table(TableLayout)
 
         def by_kernel() -> Outputs:
-            from branchwise.engine.kernel import KernelLayout
+            from branchwise.engine.cuda.attention import KernelLayout
 
             return by_table(KernelLayout)
 
@@ -103,9 +102,9 @@ class Passes:
     def _by_graph(
         self, forward: Forward, pending: Sequence[Pending], inputs: torch.Tensor
     ) -> Outputs:
-        from branchwise.engine.kernel import KernelLayout
+        from branchwise.engine.cuda.attention import KernelLayout
 
-        rows = torch.from_numpy(np.array(self._tables.extend(pending), dtype=np.int64))
+        rows = sent(self._tables.extend(pending), self._device)
         table, pools = self._tables.table, self._pools
         addresses = (table.data_ptr(), *table.shape, pools[0].data_ptr(), len(pools[0]))
         if addresses != self._addresses:

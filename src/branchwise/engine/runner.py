@@ -51,6 +51,9 @@ class Runner:
         """Whether a sequence's logits need no forward pass."""
         return False
 
+    def do_without(self, fast_path: str) -> None:
+        """Never take that path, where there are any."""
+
     def tap(self, layers: Sequence[int]) -> None:
         """From now on, keep what `traces` will need of these layers."""
 

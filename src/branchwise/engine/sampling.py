@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
+from branchwise.engine.sending import sent
 from branchwise.search.requests import Sampling
 
 NUCLEUS_GUESS = 512  # most nuclei are smaller, which saves sorting the vocabulary
@@ -31,21 +32,22 @@ def sample_tokens(
     needs 2√V random numbers a token instead of V. Unlike inverting the cumulative distribution,
     it almost never changes its pick over a rounding difference.
     """
+    own = sent(rows, logits.device)
     if sampling.temperature == 0:
-        return logits.argmax(dim=-1)[rows]
+        return logits.argmax(dim=-1)[own]
     weights = token_weights(logits, sampling)
     side = math.isqrt(weights.shape[1] - 1) + 1
     buckets = pad(weights, (0, -weights.shape[1] % side)).view(len(weights), -1, side)
     waits = exponential_noise(keys, positions, 2 * side, logits.device)
-    bucket = (buckets.sum(dim=-1)[rows] / waits[:, : buckets.shape[1]]).argmax(dim=-1)
-    within = buckets[rows, bucket]
+    bucket = (buckets.sum(dim=-1)[own] / waits[:, : buckets.shape[1]]).argmax(dim=-1)
+    within = buckets[own, bucket]
     return bucket * side + (within / waits[:, side:]).argmax(dim=-1)
 
 
 def token_weights(logits: torch.Tensor, sampling: Sampling) -> torch.Tensor:
     """Probabilities after temperature, then top-k, then top-p; not normalised again."""
     if sampling.temperature != 1:
-        logits = (logits - logits.amax(dim=-1, keepdim=True)) / max(sampling.temperature, 1e-30)
+        logits = logits / max(sampling.temperature, 1e-30)
     weights = logits.softmax(dim=-1)
     vocabulary = weights.shape[1]
     if sampling.top_k is None and sampling.top_p == 1:
@@ -76,7 +78,7 @@ def exponential_noise(
 
     def placed(numbers: np.ndarray) -> Any:
         signed = numbers.view(np.int64)
-        return torch.from_numpy(signed).to(device) if device.type == "cuda" else signed
+        return sent(signed, device) if device.type == "cuda" else signed
 
     def shifted(bits: Any, places: int) -> Any:
         return (bits >> places) & ((1 << (64 - places)) - 1)

@@ -225,6 +225,9 @@ class Ensemble:
         self.components = len(members) + sum(member.components for member in members)
         self.context = min(member.context for member in members)
         self._side_by_side = len({runner.device for runner in self.runners}) == len(members) > 1
+        # Recording a graph sets a mode of the whole process, in which another thread would fail.
+        for runner in self.runners if self._side_by_side else ():
+            runner.do_without("graphs")
 
     def score(self, wanted: Wanted) -> list[Value]:
         if self._side_by_side:

@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import pad
 
 from branchwise.engine.attention import Layout, Pending, Scoring, attended, attention_dtype
+from branchwise.engine.sending import sent
 
 LEAST_ROWS, LEAST_LENGTH = 16, 256
 
@@ -34,15 +35,15 @@ class SlotTables:
         self._grow(2 * len(pending), max(one.end for one in pending))
         rows = [self._rows.pop(id(one.slots), None) for one in pending]
         unused = itertools.count(len(self._rows) + sum(row is not None for row in rows))
-        numbers, places, sent, width = [], array("i"), array("i"), self.table.shape[1]
+        numbers, places, new, width = [], array("i"), array("i"), self.table.shape[1]
         for row, (slots, _, end) in zip(rows, pending, strict=True):
             row = self._rows[id(slots)] = row or _Row(slots, self._free_row(next(unused)))
             numbers.append(row.number)
             places.extend(range(row.number * width + row.filled, row.number * width + end))
-            sent += slots[row.filled : end]
+            new += slots[row.filled : end]
             row.filled = end
-        both = torch.from_numpy(np.stack([places, sent])).to(self.table.device)
-        self.table.view(-1)[both[0]] = both[1]
+        both = sent(np.stack([places, new]), self.table.device)
+        self.table.view(-1)[both[0]] = both[1].int()
         return numbers
 
     def _free_row(self, unused: int) -> int:

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import psutil
 
-from branchwise.runtime.process import die_with, visible_devices
+from branchwise.runtime.process import die_with, has_started_cuda
 
 SWITCH = "BRANCHWISE_PRELOAD"  # 0 turns it off
 OWNER = "BRANCHWISE_PRELOAD_OWNER"  # the id of a process that runs DVC again and again
@@ -32,6 +32,7 @@ OWN_TO_A_STAGE = ("DVC_", "PREFECT_", "BRANCHWISE_", "WANDB_RUN_", "PWD", "OLDPW
 POLL_SECONDS = 0.02
 IDLE_SECONDS = 600  # after which the server gives up its memory
 STANDARD_STREAMS = (0, 1, 2)
+REFUSED = b"refused"  # in place of an exit status: the stage has to run in its own process
 
 
 def preloaded(name: str, preload: Callable[[str], None]) -> str:
@@ -40,8 +41,7 @@ def preloaded(name: str, preload: Callable[[str], None]) -> str:
     `preload` imports what the stage of that name needs.
     """
     wanted = os.environ.get(SWITCH) != "0" and sys.platform == "linux"
-    # A library may touch CUDA on import, and no fork can use it after that.
-    if not wanted or visible_devices() or not (owner := _owner()):
+    if not wanted or not (owner := _owner()):
         return name
     address = _address(owner)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -64,6 +64,8 @@ def preloaded(name: str, preload: Callable[[str], None]) -> str:
             socket.send_fds(server, [request], STANDARD_STREAMS)
             status = server.recv(16)
         except OSError:  # the server ended before it took the request
+            return name
+        if status == REFUSED:
             return name
         sys.exit(int(status or 1))
 
@@ -120,6 +122,8 @@ def _serve(listener: socket.socket, owner: psutil.Process, preload: Callable[[st
     """Returns only in the stages' processes."""
     _detach(listener)
     interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Libraries ask torch for GPUs on import, and with this it answers without starting CUDA.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     attendants: set[int] = set()
     last_busy = time.monotonic()
     while _is_running(owner) and time.monotonic() - last_busy < IDLE_SECONDS:
@@ -138,7 +142,12 @@ def _serve(listener: socket.socket, owner: psutil.Process, preload: Callable[[st
                 os.chdir(folder)
                 preload(name)
             gc.freeze()
-            if not (attendant := os.fork()):
+            if has_started_cuda():
+                with suppress(OSError):
+                    client.send(REFUSED)
+            elif attendant := os.fork():
+                attendants.add(attendant)
+            else:
                 listener.close()
                 _fork_stage(client, streams)
                 signal.signal(signal.SIGINT, interrupt)
@@ -147,7 +156,6 @@ def _serve(listener: socket.socket, owner: psutil.Process, preload: Callable[[st
                     del os.environ[key]
                 os.environ.update(variables)
                 return str(name)
-            attendants.add(attendant)
             for given in streams:
                 os.close(given)
     os._exit(0)

@@ -16,6 +16,7 @@ from pathlib import Path
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 KEPT_FREE, MOST_MAPPINGS = 256 << 20, 65536  # the second is glibc's default
 PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
+CUDA_NOT_INITIALISED = 3  # from cuda.h
 
 
 def silence_telemetry() -> None:
@@ -77,6 +78,15 @@ def die_with(parent: int) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     if os.getppid() != parent:  # it has ended already
         os._exit(1)
+
+
+def has_started_cuda() -> bool:
+    """If so, no fork of this process can use a GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:  # nothing has loaded it
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != CUDA_NOT_INITIALISED)
 
 
 def visible_devices() -> list[str]:

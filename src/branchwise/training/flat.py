@@ -14,10 +14,11 @@ import torch
 from torch.nn import functional
 from transformers import Trainer
 
-from branchwise.engine.cpu.blocks import FAMILIES
+from branchwise.engine.blocks import FAMILIES
 from branchwise.engine.cpu.int8 import Int8Matrix
-from branchwise.engine.cpu.linear import Matrix, PackedMatrix, has_onednn
+from branchwise.engine.cpu.linear import PackedMatrix, has_onednn
 from branchwise.engine.cpu.tuning import suits_int8
+from branchwise.engine.matrices import Matrix
 from branchwise.engine.survey import position_switch
 from branchwise.models.loading import pick_dtype
 from branchwise.training.examples import IGNORED

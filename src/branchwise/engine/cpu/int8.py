@@ -11,8 +11,9 @@ import math
 
 import torch
 
-from branchwise.engine.cpu.linear import USUAL_ROWS, Matrix
+from branchwise.engine.cpu.linear import USUAL_ROWS
 from branchwise.engine.cpu.native import call, library
+from branchwise.engine.matrices import Matrix
 
 ROTATED_TOGETHER = 64  # channels
 OFFSET = 128  # oneDNN is fastest on activations without a sign

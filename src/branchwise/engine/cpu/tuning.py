@@ -4,18 +4,12 @@ from typing import Any
 
 import torch
 
-from branchwise.engine.cpu.blocks import FAMILIES, FusedBlock, can_fuse
+from branchwise.engine.blocks import FAMILIES
+from branchwise.engine.cpu.blocks import NativeBlock
 from branchwise.engine.cpu.int8 import Int8Matrix, has_vnni
-from branchwise.engine.cpu.linear import (
-    Matrix,
-    PackedMatrix,
-    PlainMatrix,
-    SharedMatrix,
-    has_onednn,
-    is_linear,
-    replace_layers,
-)
+from branchwise.engine.cpu.linear import PackedMatrix, SharedMatrix, has_onednn
 from branchwise.engine.cpu.native import library
+from branchwise.engine.matrices import Matrix, PlainMatrix, is_linear, replace_layers
 from branchwise.models.loading import has_bfloat16
 from branchwise.runtime.process import return_free_memory
 
@@ -53,9 +47,9 @@ def tune(model: Any, int8: bool, fuse: bool) -> None:
     if int8 and model.dtype != torch.float32 and type(embedding) is torch.nn.Embedding:
         model.set_input_embeddings(_StoredEmbedding(embedding.weight))
     if fuse and not shared and (int8 or model.dtype == torch.float32):
-        for block in [*filter(can_fuse, model.modules())]:
+        for block in [*filter(NativeBlock.fits, model.modules())]:
             kind = kind_for(block.self_attn.o_proj.weight)
-            block.forward = FusedBlock(block if kind is Int8Matrix else block.float(), kind)
+            block.forward = NativeBlock(block if kind is Int8Matrix else block.float(), kind)
     for parent in [*model.modules()]:
         for name in [name for name, layer in parent.named_children() if is_linear(layer)]:
             if (kind := kind_for(getattr(parent, name).weight)) is not PlainMatrix:

@@ -12,13 +12,14 @@ from branchwise.engine.constraints import Constraints
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.sampling import rows_at_once, sample_tokens
+from branchwise.engine.sending import sent
 from branchwise.engine.speculation import Speculator
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.loading import text_config
 from branchwise.tasks.format import Codec
 
 MAX_ROWS = 2048
-MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}  # rows × vocabulary in one step
+MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}  # rows × vocabulary in one step
 
 
 class LocalPolicy(Policy):
@@ -163,7 +164,7 @@ class LocalPolicy(Policy):
                 within = (alike.cumsum() - 1)[row_of[own]]
                 part = logits[np.flatnonzero(alike)]
                 tokens[own] = sample_tokens(part, kind, keys[own], positions[own], within)
-        logprobs = logits.log_softmax(dim=-1)[row_of, tokens]
+        logprobs = logits.log_softmax(dim=-1)[sent(row_of, logits.device), tokens]
         return [*zip(tokens.tolist(), logprobs.tolist(), strict=True)]
 
 

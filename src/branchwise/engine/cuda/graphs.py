@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 
-MOST_ROWS = 512  # in larger batches, the launches are a small part of the time
-ROWS_A_SIZE = 32
+MOST_ROWS = 2048  # in larger batches, the launches are a small part of the time
+LEAST_STRIDE = 32
 
 Step = Callable[[torch.Tensor], list[torch.Tensor]]  # from a row of integers for each token
 Replay = Callable[[], list[torch.Tensor]]
 
 
 def padded_size(rows: int) -> int:
-    return 1 << (rows - 1).bit_length() if rows < ROWS_A_SIZE else rows + -rows % ROWS_A_SIZE
+    """Small batches double, and large ones take four strides to do so."""
+    power = 1 << (rows - 1).bit_length()
+    return min(power, rows + -rows % max(LEAST_STRIDE, power // 8))
 
 
 class Graphs:
@@ -31,7 +33,7 @@ class Graphs:
         # Spare rows repeat the first, and so write the same values to the same slot.
         inputs = torch.cat([inputs, inputs[:1].expand(size - count, -1)])
         if size not in self._recorded:
-            fixed = inputs.to(self._device, copy=True)
+            fixed = inputs.clone()
             self._recorded[size] = fixed, self.record(lambda: step(fixed))
         fixed, replay = self._recorded[size]
         fixed.copy_(inputs)
