@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rivals import Ask, Complete, Rival
+from rivals import Ask, Complete, on_rival
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from branchwise import Solver
-from branchwise.engine.scheduler import Engine
 from branchwise.files import Row
 from branchwise.models.loading import Loading, load_model, pick_device
 from branchwise.reports.tables import markdown
@@ -90,13 +89,13 @@ def main() -> None:
         make_model(Path(folder))
         ours = Solver(folder, f"function:{__name__}:score", **COMMON)
         stock = load_model(folder, Loading("bfloat16", pick_device("auto")))
-        codec, verifier = ours.engine.policy.codec, ours.engine.verifier
+        ours.load()
     # cuDNN's attention plans anew for each length of a growing sequence, which is far slower.
     torch.backends.cuda.enable_cudnn_sdp(False)
     rows = [["search", "problems", "branchwise", "`generate`", "ratio"]]
     for name, search in SEARCHES.items():
-        own, theirs = ours.variant(**search), ours.variant(**search)
-        theirs._engine = Engine(Rival(codec, generating(stock)), verifier)
+        own = ours.variant(**search)
+        theirs = on_rival(own, generating(stock), own.engine.verifier)
         for count in counts:
             fast, slow = (tokens_a_second(solver, count) for solver in (own, theirs))
             rows.append([name, str(count), f"{fast:,.0f}", f"{slow:,.0f}", f"{fast / slow:.1f}"])

@@ -4,6 +4,7 @@ A rival is given all waiting draws at once. Draws with the same prefix are one r
 interface allows that. It is asked for no log-probabilities, and streams nothing.
 """
 
+import copy
 import itertools
 import json
 import os
@@ -18,7 +19,10 @@ from typing import Any, NamedTuple
 
 from llamacpp import free_port, llama_server, started, write_gguf
 
+from branchwise import Solver
 from branchwise.engine.policy import Completed, Draft, Order, Policy
+from branchwise.engine.scheduler import Engine
+from branchwise.engine.scorers import Scorer
 from branchwise.files import Row
 from branchwise.tasks.format import Codec
 from branchwise.workspace import layout
@@ -73,6 +77,12 @@ class Rival(Policy):
 
     def likelihoods(self, *_: Any) -> Any:
         raise NotImplementedError
+
+
+def on_rival(solver: Solver, complete: Complete, verifier: Scorer | None) -> Solver:
+    models = copy.copy(solver.models)
+    models.engine = Engine(Rival(solver.engine.policy.codec, complete), verifier)
+    return solver._with(models=models)
 
 
 def gguf_of(kind: str) -> Path:

@@ -84,7 +84,6 @@ def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
     import rivals
     from safetensors.torch import load_file
 
-    from branchwise.engine.scheduler import Engine
     from branchwise.models.loading import load_tokenizer
     from branchwise.tasks.format import Codec
 
@@ -99,7 +98,7 @@ def measure(probe: str, name: str, setup: Sequence[Any], is_trial: bool) -> Row:
             context = rivals.PROMPT_ROOM + PREFIX_TOKENS * (name == "prefix")
             complete = stack.enter_context(getattr(rivals, setup[0])(codec, context, *setup[1:]))
             verifier = solver.engine.verifier if workload.scored else None
-            solver._engine = Engine(rivals.Rival(codec, complete), verifier)
+            solver = rivals.on_rival(solver, complete, verifier)
         count = min(2 * workload.problems // 3, TRIAL_PROBLEMS) if is_trial else workload.problems
         first, *problems = posed(name, solver, "validation" if is_trial else "test", count)
         solver.variant(method="greedy", max_tokens=2).solve(first)

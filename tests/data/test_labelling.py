@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 import torch
-from servers import serving
+from servers import serving, stream_of
 from tiny import QUESTIONS, make_policy, tokenizer
 
 from branchwise import InputError, Problem, Solver
@@ -172,12 +172,14 @@ def test_a_remote_judge_is_asked_once_a_pair_even_across_a_failure(tmp_path, mon
     replies = {("a", "b"): "**Yes**, they do", ("a", "c"): "no.", ("b", "c"): "Nobody knows"}
     by_question, asked, down = {QUESTION.format(*p): r for p, r in replies.items()}, [], True
 
-    def answer(_, body):
+    def answer(path, body):
+        if path.endswith("/models"):
+            return 404, b""
         reply = by_question[json.loads(body)["messages"][0]["content"]]
         if down and asked:
             return 401, b'{"error": {"message": "bad key sk-secret"}}'
         asked.append(reply)
-        return 200, json.dumps({"choices": [{"message": {"content": reply}}]}).encode()
+        return 200, stream_of([{"delta": {"content": reply}, "finish_reason": "stop"}])
 
     with serving(answer) as url:
         settings = PairSettings(route="prompting", judge="any", judge_url=url)

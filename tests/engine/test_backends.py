@@ -23,6 +23,7 @@ from tiny import QUESTIONS, make_verifier, tokenizer
 from branchwise import InputError, Problem, Solver
 from branchwise.engine.policies.openai_client import Servers
 from branchwise.engine.scheduler import Job
+from branchwise.engine.tops import Tops
 from branchwise.engine.trie import Meter
 from branchwise.errors import ServerError
 from branchwise.models.loading import load_model, load_tokenizer
@@ -119,7 +120,7 @@ def test_confidence_comes_from_a_servers_top_log_probabilities(solver):
     expected = [value.mean for value in local.score([(leaf, Meter()) for leaf in leaves])]
     assert [leaf.value for leaf in leaves] == pytest.approx(expected, abs=0.002) and leaves
     # Text from elsewhere is asked about token by token.
-    served.engine.policy._tops.clear()
+    served.engine.policy.tops = Tops()
     again = served.engine.verifier.score([(leaf, Meter()) for leaf in leaves])
     assert [value.mean for value in again] == pytest.approx(expected, abs=0.002)
 
@@ -328,7 +329,7 @@ def test_requests_are_bounded_and_shared_among_servers(models):
 
 
 def test_retry_after_is_respected_and_a_cut_stream_is_tried_again(models, monkeypatch):
-    pauses, troubles = [], [None, (429, b"{}", ("Retry-After", "7")), (200, b""), (503, b"")]
+    pauses, troubles = [], [None, (503, b"{}", ("Retry-After", "7")), (200, b""), (503, b"")]
     clock = type("Clock", (), {"sleep": staticmethod(pauses.append)})
     monkeypatch.setattr("branchwise.engine.policies.openai_client.time", clock)
     with bare_server(lambda _: troubles.pop(0) if troubles else None) as url:

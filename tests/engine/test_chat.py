@@ -18,7 +18,7 @@ from branchwise.workspace.create import init
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REPLY = "It is so.\nIt is é.\nThe answer is 19."
-STANDARD = {"model", "messages", "max_tokens", "seed", "temperature", "top_p", "stream"}
+STANDARD = {"model", "messages", "max_tokens", "seed", "temperature", "stream"}
 
 
 @contextmanager
@@ -68,6 +68,11 @@ def test_step_search_continues_the_turn_where_the_server_can():
     assert result.solution == REPLY and len(bodies) == 6
     assert bodies[-1]["messages"][-1] == {"role": "assistant", "content": "It is so.\nIt is é.\n"}
     assert bodies[-1]["continue_final_message"] and bodies[-1]["repetition_penalty"] == 1
+
+
+def test_step_search_with_thinking_is_refused_where_the_template_would_close_it():
+    with endpoint("vllm") as (settings, _), pytest.raises(InputError, match="backend=remote"):
+        Solver("m:1b", lambda *_: 0.5, thinking=True, **settings).load()
 
 
 def test_reasoning_becomes_thinking_and_a_cut_reply_is_unfinished():

@@ -3,6 +3,7 @@
 import math
 import re
 
+import gpu
 import pytest
 import torch
 from accelerate import FullyShardedDataParallelPlugin
@@ -64,6 +65,16 @@ def test_a_verifier_is_sharded_by_layer_and_trains_in_bfloat16(models):
         assert verifier.head.mean.weight.grad.full_tensor().abs().sum() > 0
     finally:
         distributed.destroy_process_group()
+
+
+def test_the_benchmark_times_both_engines_on_the_same_searches(monkeypatch, capsys):
+    small = {"hidden_size": 24, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 300}
+    monkeypatch.setattr(gpu, "SHAPE", gpu.SHAPE | small)
+    monkeypatch.setattr(gpu, "COMMON", gpu.COMMON | {"max_tokens": 4, "step_tokens": 2})
+    monkeypatch.setattr(gpu, "PROMPT_TOKENS", 8)
+    monkeypatch.setattr("sys.argv", ["gpu.py", "--problems", "2"])
+    gpu.main()
+    assert len(re.findall(r"\| 2 (\| [1-9][\d,]* ){2}\|", capsys.readouterr().out)) == 2
 
 
 def test_shards_find_the_devices_that_no_variable_names(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A stand-in for vLLM's engine, on a plain transformers model. vLLM itself needs a GPU.
+"""A stand-in for vLLM's engine, on a plain transformers model.
 
 It records each call, which a slow test checks against the source of the pinned release.
 """
@@ -48,7 +48,8 @@ class Engine:
         def entries(row, wanted):
             return {one: SimpleNamespace(logprob=row[one].item()) for one in wanted}
 
-        top = entries(last, [token, *last.topk(options.get("logprobs", 0)).indices.tolist()])
+        likeliest = last.topk(options.get("logprobs", 0)).indices.tolist()
+        top = entries(last, [token, *likeliest, *options.get("logprob_token_ids", ())])
         prompt = [None, *(entries(row, [t]) for row, t in zip(logprobs, tokens[1:], strict=False))]
         tokens.append(token)
         options["max_tokens"] -= 1

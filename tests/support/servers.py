@@ -1,5 +1,6 @@
 """A real HTTP server on loopback, which answers with a function of the test's."""
 
+import json
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -32,9 +33,18 @@ def serving(answer, heard=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128  # or a burst of connections waits for TCP to try again
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def stream_of(choices, **last):
+    """An event for each choice, and then any `last` one, such as the usage."""
+    events = [{"choices": [one]} for one in choices] + [{"choices": []} | last] * bool(last)
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()

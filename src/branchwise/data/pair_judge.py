@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from branchwise.data.settings import PairSettings
+from branchwise.engine.backend import Request
 from branchwise.engine.policies.options import ServerOptions
 from branchwise.files import Row
 from branchwise.journal import Journal
@@ -52,21 +53,15 @@ def _ask_engine(questions: Sequence[str], model: str, scratch: Path) -> Journal:
 
 
 def _ask_server(questions: Sequence[str], settings: PairSettings, scratch: Path) -> Journal:
-    from branchwise.engine.policies.openai_client import Servers
+    from branchwise.engine.policies.chat import ChatEndpoint
 
     model, variable = str(settings.judge), settings.judge_key_variable
     server = {"urls": settings.judge_url, "served_as": model, "retries": 2}
     server |= {"api_key_variable": variable} if variable else {}
-    servers = Servers(model, ServerOptions.parse(server, "judge_url"))
+    judge = ChatEndpoint(model, ServerOptions.parse(server, "judge_url"), thinking=False)
 
     def ask(index: int) -> Row:
-        turns = [{"role": "user", "content": questions[index]}]
-        reply = servers.call(
-            lambda client: client.chat.completions.create(
-                model=model, messages=turns, temperature=0, max_tokens=JUDGE_TOKENS
-            )
-        )
-        said = without_thinking(reply.choices[0].message.content or "")
+        said = without_thinking(judge.reply(Request.of(questions[index], JUDGE_TOKENS)).text)
         verdict = re.match(r"\W*(yes|no)\b", said.lower())
         return {"label": float(verdict[1] == "yes") if verdict else None}
 

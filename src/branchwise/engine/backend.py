@@ -1,6 +1,6 @@
 """What a back end declares, and the public interface of one that takes and gives only text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel
@@ -20,12 +20,21 @@ class Request(NamedTuple):
     top_p: float
     seed: int
     is_enough: Callable[[str], bool]  # of the new text so far; any more would be thrown away
+    top_tokens: int = 0  # the number of likeliest tokens wanted at each position
+
+    @classmethod
+    def of(cls, question: str, max_tokens: int) -> "Request":
+        """For a whole reply, by greedy decoding."""
+        turns = [{"role": "user", "content": question}]
+        return cls(turns, "", max_tokens, 0, None, 1, 0, lambda _: False)
 
 
 class Reply(NamedTuple):
     text: str
     finished: bool = True  # False if it was cut short
     tokens: int | None = None  # unknown, it is taken to be a quarter of the characters
+    # For each of its tokens: where that begins in the text, and the highest log-probabilities.
+    tops: Sequence[tuple[int, Sequence[float]]] = ()
 
 
 class Site(NamedTuple):
@@ -43,12 +52,13 @@ class Backend:
 
     Options: ClassVar[type[BaseModel] | None] = None  # its fields become settings
     continues = False  # whether it can go on from a begun turn, which step search needs
+    is_paid = False  # if so, a run says beforehand how many tokens it may sample
 
     # What the built-in back ends differ in.
     takes_tokens: ClassVar[bool] = False  # so it needs the policy's tokenizer
     loads_weights: ClassVar[bool] = False  # so it can run any policy, and not only a server's own
     has_states: ClassVar[bool] = False  # its hidden states are in this process
-    gives_top_tokens: ClassVar[bool] = False  # along a path, for the verifier `confidence`
+    served_scores: ClassVar[tuple[str, ...]] = ()  # verifiers that its likeliest tokens can serve
 
     def __init__(self, policy: str, options: Any = None) -> None:
         self.policy, self.options = policy, options

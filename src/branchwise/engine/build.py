@@ -22,7 +22,6 @@ from branchwise.engine.model_settings import (
     FUNCTION,
     FUNCTIONS,
     PROMPTED,
-    Needs,
     needs_no_model,
     reward_format,
 )
@@ -103,11 +102,16 @@ def load_engine(
     trained = [name for name, card in cards.items() if not card.probe]
     # Another back end keeps its hidden states to itself, so a probe needs the policy here too.
     policy_here = not elsewhere or len(trained) < len(cards)
-    if elsewhere and CONFIDENCE_SCORES.keys() & {*verifiers, outcome}:
-        serves_tops = settings.host.gives_top_tokens and not elsewhere.lacks(
-            Needs(True, TOP_TOKENS)
-        )
-        policy_here |= not serves_tops
+    if elsewhere and not policy_here and (sure := CONFIDENCE_SCORES.keys() & {*verifiers, outcome}):
+        # A chat route's own are the last resort, as it gives none for text from elsewhere.
+        is_served = sure <= {*settings.host.served_scores}
+        is_served &= elsewhere.reads_any_tops or not policy
+        policy_here = not (is_served and elsewhere.keep_tops())
+        if policy_here and not policy:
+            raise InputError(
+                f"verifier={min(sure)} needs the {TOP_TOKENS} likeliest tokens, which this server "
+                f"does not give; name a local copy as the policy, and set served_as={served}"
+            )
     in_int8 = {name for name in loadings if settings.dtype == "int8"}
     if policy_here and _runs_in_int8(policy, trained, device, settings):
         in_int8.add(policy)
@@ -210,10 +214,11 @@ def _local_model(
     if settings.is_model(policy):
         return policy
     trained = [n for n in verifiers if n and not needs_no_model(n) and not reward_format(n)]
-    if not (trained or CONFIDENCE_SCORES.keys() & {*verifiers}):
-        return None
-    if getattr(settings, "served_as", None) or not trained:
+    sure = CONFIDENCE_SCORES.keys() & {*verifiers}
+    if (trained or sure) and getattr(settings, "served_as", None):
         return policy
+    if not trained:
+        return policy if sure - {*settings.host.served_scores} else None
     if "/" not in (learned_from := VerifierCard.load(trained[0]).policy):
         raise InputError(
             f"the verifier {trained[0]} reads the tokens of the model that it learned from: name "

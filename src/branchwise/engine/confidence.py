@@ -3,18 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from branchwise.engine.policy import Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.states import StateReader, TokenPath
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Value
 from branchwise.verifiers.features import CONFIDENCES
-
-if TYPE_CHECKING:
-    from branchwise.engine.policies.remote import RemotePolicy
 
 EVEN = 10.0  # the measure that scores one half; a score's odds are proportional to the measure
 LEAST_TAIL = 1e-7  # of the probability, as rounding may leave the unlisted tokens none
@@ -72,13 +69,12 @@ class LocalConfidenceScorer(SurenessScorer):
 
 
 class ServedConfidenceScorer(SurenessScorer):
-    """From the likeliest tokens that a server sends with each one, so no model is loaded here."""
+    """From the likeliest tokens that come with each drawn one, so no model is loaded here."""
 
-    def __init__(self, feature: str, window: int, policy: "RemotePolicy") -> None:
+    def __init__(self, feature: str, window: int, policy: Policy) -> None:
         self._feature, self._window, self._policy = feature, window, policy
         self.runners, self.context = [], policy.context
         self._vocabulary = len(policy.codec.tokenizer)
-        policy.keeps_tops = True
 
     def measures(self, paths: Sequence[TokenPath]) -> list[float]:
         tops = (self._policy.tops_along(path.tokens, path.prompt, path.meter) for path in paths)

@@ -7,10 +7,12 @@ from typing import Any, Self
 
 from branchwise.engine.model_settings import Needs
 from branchwise.engine.runner import Runner
+from branchwise.engine.tops import Top, Tops, marks_of
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Sample, Sampling
 from branchwise.tasks.format import Codec, Ending
+from branchwise.verifiers.features import TOP_TOKENS
 
 Pick = tuple[int, float]  # a token, and its log-probability
 Completed = list[tuple[Any, list[list[Step]]]]  # owners, each with the answer to its request
@@ -95,6 +97,9 @@ class Policy(ABC):
     runners: Sequence[Runner] = ()  # its torch models in this process
     most_rows: int | None = None  # that one client may have in a decoding step
     free_rows = 0  # that take a decoding step hardly longer than one does
+    is_paid = False  # whether it is a server that gets a key
+    tops: Tops | None = None  # once it keeps them
+    reads_any_tops = True  # False if it knows them only of text that it has just drawn
 
     def __init__(self, codec: Codec, context: int) -> None:
         self.codec = codec
@@ -128,6 +133,27 @@ class Policy(ABC):
     def lacks(self, needs: Needs) -> str | None:
         """Which of a search's needs this back end cannot meet."""
         return None
+
+    def keep_tops(self) -> bool:
+        """From now on, keep what `tops_along` gives, if this back end can."""
+        if not self.lacks(Needs(True, TOP_TOKENS)):
+            self.tops = self.tops or Tops()
+        return self.tops is not None
+
+    def tops_along(self, tokens: list[int], start: int, meter: Meter) -> list[Top]:
+        """The highest log-probabilities at each position from `start` on.
+
+        They came with the draws. For text from elsewhere, each position takes a request.
+        """
+        assert self.tops
+        found, missing = self.tops.along(marks := marks_of(tokens), start)
+        if missing:
+            asked = self.likeliest([Cursor(tokens[:end], meter) for end in missing], TOP_TOKENS)
+            for end, top in zip(missing, asked, strict=True):
+                self.tops.keep(marks[end + 1], 1, [[logprob for _, logprob in top]])
+            found, _ = self.tops.along(marks, start)
+        self.tops.trim()
+        return found
 
     def close(self) -> None:  # noqa: B027
         """End any other process that holds the model."""

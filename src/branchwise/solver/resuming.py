@@ -44,6 +44,7 @@ def solve_resumably(
     def entries(todo: list[int]) -> Iterator[tuple[int, Row]]:
         if len(journal):
             notice(f"{label}: {len(journal)} of {len(problems)} problems are already done")
+        _state_cost(solver, len(todo), label)
         ungraded = solver.task.count_ungraded(len(problems), "problems")
         for (position, result), seconds in _timed(solver, results(todo)):
             entry: Row = {"row": result.row(), "tree": result.tree, "replayed": result.replayed}
@@ -77,6 +78,7 @@ def journalled(
     def rows(todo: list[int]) -> Iterator[tuple[int, Row]]:
         earlier = {} if math.isinf(most_seconds) else {i: e["seconds"] for i, e in journal.items()}
         end = time.perf_counter() + most_seconds - sum(earlier.values())
+        _state_cost(solver, len(todo), label)
         begun = max(earlier, default=0)
         due = itertools.takewhile(lambda i: i <= begun or time.perf_counter() < end, todo)
         for done, seconds in _timed(solver, solver.run((problems[i] for i in due), work)):
@@ -84,6 +86,15 @@ def journalled(
 
     journal = Journal(scratch / label.replace(" ", "-"), solver.models.identity)
     return journal.fill(len(problems), label, rows)
+
+
+def _state_cost(solver: Solver, problems: int, label: str) -> None:
+    if not (problems and solver.engine.policy.is_paid):
+        return
+    most, cap = solver.settings.most_sampled(problems), getattr(solver.settings, "token_cap", None)
+    sampled = f"at most {most:,} tokens" if most else "tokens without a limit, as it has no budget"
+    capped = f"It stops at {cap:,} tokens, with prompts" if cap else "To cap it, set token_cap"
+    notice(f"{label}: this run may be paid for, and samples {sampled}. {capped}.")
 
 
 def _timed(solver: Solver, items: Iterator[T]) -> Iterator[tuple[T, float]]:

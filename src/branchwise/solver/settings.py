@@ -17,6 +17,7 @@ from branchwise.engine.model_settings import (
 from branchwise.engine.settings import BACKENDS, EngineSettings
 from branchwise.errors import InputError
 from branchwise.search.declaration import METHODS, declared
+from branchwise.search.methods.sample import SAMPLES
 from branchwise.search.registry import Method, load_method
 from branchwise.search.settings import SearchSettings
 
@@ -61,6 +62,13 @@ class SolverSettings(SearchSettings, EngineSettings):
         names = [METHODS.get(self.method, self.method), self.aggregate or ""]
         names.append(BACKENDS.get(self.backend, self.backend))
         return [name for name in [*names, *(FUNCTIONS.get(f, f) for f in functions)] if ":" in name]
+
+    def most_sampled(self, problems: int) -> int | None:
+        """The tokens that so many searches sample at most, if that is known beforehand."""
+        solutions = {"greedy": 1, "sample": self.n or (0 if self.budget else SAMPLES)}
+        each = solutions.get(self.method, 0) * self.max_tokens, self.budget or 0
+        limits = [problems * limit for limit in each] + [getattr(self, "file_budget", None) or 0]
+        return min(filter(None, limits), default=None)
 
     def needs_of_policy(self) -> dict[str, Needs]:
         """By the setting that has the need."""

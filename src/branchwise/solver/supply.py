@@ -30,7 +30,9 @@ class Supply:
         self, tree: Tree, engine: "Engine", store: "DrawStore | None", looks_ahead: bool = True
     ) -> None:
         """Without `looks_ahead`, the draws are not those of the tree's own method."""
-        self._tree, self._engine, self._store = tree, engine, store
+        self._tree, self._engine = tree, engine
+        # A replayed draw could not be scored, where the scores come only with the draws.
+        self._store = None if engine.policy.tops and not engine.policy.reads_any_tops else store
         settings = tree.settings
         self._thinking = (
             ThinkingLimits(tree, engine.policy.codec) if settings.limits_thinking else None

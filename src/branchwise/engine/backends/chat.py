@@ -1,6 +1,6 @@
 """The policy behind an OpenAI-compatible chat route."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from branchwise.engine.backend import Backend, Site
 from branchwise.engine.policies.options import ServerOptions
@@ -8,6 +8,7 @@ from branchwise.engine.policies.options import ServerOptions
 
 class Chat(Backend):
     Options = ServerOptions
+    served_scores: ClassVar[tuple[str, ...]] = ("confidence",)
 
     @classmethod
     def load(cls, site: Site) -> Any:

@@ -7,7 +7,8 @@ from branchwise.engine.backends.chat import Chat
 
 
 class Remote(Chat):
-    takes_tokens = gives_top_tokens = True
+    takes_tokens = True
+    served_scores = ("confidence", "self-certainty")
 
     @classmethod
     def load(cls, site: Site) -> Any:

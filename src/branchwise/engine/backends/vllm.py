@@ -12,12 +12,14 @@ class VllmOptions(Settings):
     tensor_parallel: Annotated[PositiveInt, Harmless] = 1
     """The number of devices for vLLM."""
     memory_share: Annotated[float, Harmless] = Field(0.5, gt=0, le=1)
-    """The share of each device that vLLM takes. The verifiers need the rest."""
+    """The share of each device, or on a CPU of all memory, that vLLM takes. The verifiers need
+    the rest."""
 
 
 class Vllm(Backend):
     Options = VllmOptions
     takes_tokens = loads_weights = True
+    served_scores = ("confidence",)
 
     @classmethod
     def load(cls, site: Site) -> Any:

@@ -7,12 +7,14 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from branchwise.engine.policies.allowance import Allowance, Bill
 from branchwise.engine.policies.options import ServerOptions
+from branchwise.engine.policies.pacing import LONGEST_ASKED_PAUSE, Pacer
 from branchwise.engine.policy import Pick
 from branchwise.errors import ServerError, needs_extra
 
@@ -22,7 +24,6 @@ with needs_extra("remote", "a server as the policy"):
 
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 120.0
 NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
 # These leave a solution unfinished.
 OTHER_ENDS = (
@@ -37,7 +38,9 @@ OTHER_ENDS = (
 )
 OPENAI = ("https", "api.openai.com")
 MOST_QUOTED = 300  # characters of a server's error
-PASSING_STATUSES = (408, 409, 429)  # and all from 500 up
+PASSING_STATUSES = (408, 409)  # and all from 500 up
+RATE_LIMITED = 429
+NO_CREDIT = "insufficient_quota"  # OpenAI's code for it, with that status too
 # How llama.cpp, by its version, gives up on a completion that is not valid UTF-8.
 STRAY_BYTE = re.compile("Failed to parse input at pos|output that does not match the expected")
 
@@ -48,6 +51,12 @@ class Aborted(Exception):
 
 class Garbled(Exception):
     """A reply is JSON, but of another shape."""
+
+
+FAILURES = (
+    *(openai.APIError, httpx2.TransportError, EOFError),
+    *(json.JSONDecodeError, UnicodeDecodeError, Garbled, Aborted),
+)
 
 
 class Chunk(NamedTuple):
@@ -69,8 +78,23 @@ class Servers:
         self._clients = [
             _client(*pair, settings.timeout) for pair in zip(settings.urls, keys, strict=True)
         ]
-        self._turns = itertools.count()
+        self._pacers, self._turns = [Pacer() for _ in self._clients], itertools.count()
+        self._fields, self.is_paid = settings.request_fields, bool(self._keys)
+        self.allowance = Allowance(settings.token_cap)
         self.model = settings.served_as or (self.listed[0]["id"] if len(self.listed) == 1 else name)
+        self._entry = next((one for one in self.listed if one["id"] == self.model), {})
+
+    @property
+    def context(self) -> int | None:
+        """As vLLM and SGLang list it. An adapter has that of its base."""
+        names = self.model, self._entry.get("parent")
+        lengths = (one.get("max_model_len") for one in self.listed if one["id"] in names)
+        return next((length for length in lengths if isinstance(length, int)), None)
+
+    def body(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Of a streamed request, with the user's own changes."""
+        whole = {"model": self.model, "stream": True} | fields | self._fields
+        return {name: value for name, value in whole.items() if value is not None}
 
     def stream(
         self,
@@ -84,43 +108,65 @@ class Servers:
         extras = {"top_k": parameters.get("top_k") or -1, "min_p": 0}
         extras["repetition_penalty"] = 1  # or vLLM applies the model's own default
         extras |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
-        body = {"model": self.model, "prompt": prompt, "stream": True} | parameters | extras
+        body = self.body({"prompt": prompt} | parameters | extras)
 
         def attempt(client: Any) -> T:
-            with closing(_completion(client, body)) as chunks:
+            with (
+                self.allowance.spending(len(prompt) + parameters["max_tokens"]) as bill,
+                closing(_completion(client, body, bill)) as chunks,
+            ):
                 return read(chunks)
 
         return self.call(attempt, cancelled)
 
     def call(self, attempt: Callable[[Any], T], cancelled: Callable[[], bool] = bool) -> T:
-        turn = next(self._turns)
-        for failures in itertools.count():
-            client = self._clients[(turn + failures) % len(self._clients)]
-            pause = FIRST_PAUSE_SECONDS * 2**failures
+        failures = 0
+        for turn in itertools.count(next(self._turns)):
+            client, pacer = (own[turn % len(own)] for own in (self._clients, self._pacers))
+            if (start := pacer.wait(cancelled)) is None:
+                raise ServerError("the request was cancelled")
             try:
-                return attempt(client)
-            except openai.APIStatusError as error:
-                status, asked = error.status_code, error.response.headers.get("retry-after")
-                why = f"answered with status {status}{self._words_of(error)}"
-                if status < 500 and status not in PASSING_STATUSES:
-                    raise ServerError(f"the server at {client.base_url} {why}", status) from None
-                pause = _asked_pause(asked) or pause
-            except (json.JSONDecodeError, UnicodeDecodeError, Garbled):
-                why = "sent something that is not the JSON of OpenAI's API"
-            except Aborted as reason:
-                why = f"gave up on a completion (finish_reason: {reason!s:.40})"
-            except (openai.APITimeoutError, httpx2.TimeoutException):
-                why = "timed out"
-            except (openai.APIError, httpx2.TransportError, EOFError) as error:
-                why = f"is unreachable, or broke off{self._words_of(error)}"
+                found = attempt(client)
+            except FAILURES as error:
+                why, status, asked = self._trouble(error)
+                said = f"the server at {client.base_url} {why}"
+                if status == RATE_LIMITED and getattr(error, "code", None) != NO_CREDIT:
+                    if pacer.refused(start, asked):
+                        continue
+                    failures = self._retries
+                elif status and status < 500 and status not in PASSING_STATUSES:
+                    raise ServerError(said, status) from None
+            else:
+                pacer.accepted()
+                return found
             if failures == self._retries or cancelled():
                 break
-            time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
-        raise ServerError(f"the server at {client.base_url} {why}; run again to resume")
+            time.sleep(min(asked or FIRST_PAUSE_SECONDS * 2**failures, LONGEST_ASKED_PAUSE))
+            failures += 1
+        raise ServerError(f"{said}; run again to resume")
+
+    def _trouble(self, error: Exception) -> tuple[str, int | None, float | None]:
+        """What went wrong, with any status, and any pause that the server asked for."""
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError | Garbled):
+            return "sent something that is not the JSON of OpenAI's API", None, None
+        if isinstance(error, Aborted):
+            return f"gave up on a completion (finish_reason: {error!s:.40})", None, None
+        if isinstance(error, openai.APITimeoutError | httpx2.TimeoutException):
+            return "timed out", None, None
+        words = self._words_of(error)
+        if isinstance(error, openai.APIStatusError):
+            status, asked = error.status_code, _asked_pause(error.response.headers)
+            return f"answered with status {status}{words}", status, asked
+        # vLLM answers 200, and then sends its refusal as the first event.
+        if re.fullmatch(r"4\d\d", code := str(getattr(error, "code", ""))):
+            return f"answered with status {code}{words}", int(code), None
+        return f"is unreachable, or broke off{words}", None, None
 
     def _words_of(self, error: Exception) -> str:
         """What the server said, without anything that is or looks like a key."""
         body = getattr(error, "body", None)
+        if isinstance(body, list) and body and isinstance(body[0], dict):  # as Gemini's is
+            body = body[0].get("error")
         if isinstance(body, dict):
             body = body.get("message") or body.get("error") or body.get("detail")
         words = " ".join(str(body or "").split())
@@ -135,14 +181,13 @@ class Servers:
         try:
             return self.call(_models)
         except ServerError as error:
-            if error.status not in (403, 404, 405):  # some hosts have no such route
+            if error.status not in (400, 401, 403, 404, 405):  # of a host without that route
                 raise
             return []
 
     def identity(self) -> Any:
         """The model as the server lists it. Where it lists none, only the addresses can tell."""
-        entry = next((one for one in self.listed if one["id"] == self.model), None)
-        if entry is None:
+        if not (entry := self._entry):
             return [self.model, *self._urls]
         # Ollama dates a model by its last change, and others by the time of the request.
         lasting = (
@@ -197,9 +242,11 @@ def check_finish(reason: str | None) -> None:
         raise Aborted(reason)
 
 
-def _asked_pause(retry_after: str | None) -> float | None:
-    """Seconds, from a Retry-After header, which holds either those or a date."""
-    if retry_after is None:
+def _asked_pause(headers: Mapping[str, str]) -> float | None:
+    """In seconds. Retry-After holds either those or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    if (retry_after := headers.get("retry-after")) is None:
         return None
     try:
         return max(0.0, float(retry_after))
@@ -223,11 +270,14 @@ def events_of(client: Any, route: str, body: dict[str, Any]) -> Iterator[Iterato
         yield map(checked, events)
 
 
-def _completion(client: Any, body: dict[str, Any]) -> Generator[Chunk, None, None]:
+def _completion(client: Any, body: dict[str, Any], bill: Bill) -> Generator[Chunk, None, None]:
     try:
         with events_of(client, "/completions", body) as events:
+            bill.tokens = len(body["prompt"])
             for choice in (choice for event in events for choice in event.get("choices") or ()):
-                yield (chunk := _chunk(choice))
+                chunk = _chunk(choice)
+                bill.tokens += len(chunk.tokens or ()) or 1
+                yield chunk
                 if chunk.finish:
                     return
         raise EOFError

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from branchwise.settings import Harmless, Settings
 
@@ -21,8 +21,13 @@ class ServerOptions(Settings):
     timeout: Annotated[float, Harmless] = Field(120, gt=0)
     """The seconds of silence after which a request has failed."""
     retries: Annotated[int, Harmless] = Field(5, ge=0)
-    """How often a request is tried again. Pauses double from 0.25 seconds or follow `Retry-After`,
-    up to two minutes."""
+    """How often a failed request is tried again. Pauses double from 0.25 seconds or follow
+    `Retry-After`, up to two minutes. Meeting a rate limit is no failure."""
+    request_fields: dict[str, Any] = {}
+    """Fields to put into every request, such as `{"service_tier": "flex"}`. A null removes one."""
+    token_cap: Annotated[PositiveInt | None, Harmless] = None
+    """The most tokens, of prompts and replies together, that one command or stage may use. It
+    stops before a request that could pass the cap, and can be resumed."""
 
     @field_validator("urls", mode="before")
     @classmethod

@@ -3,10 +3,7 @@
 Stop strings are not used, as servers disagree on whether the tokens of one are returned.
 """
 
-import functools
 import itertools
-from array import array
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,29 +13,28 @@ from branchwise.engine.policies.openai_client import NATURAL_ENDS, Chunk, Server
 from branchwise.engine.policies.options import ServerOptions
 from branchwise.engine.policies.threaded import ThreadedPolicy
 from branchwise.engine.policy import Draft, Pick
-from branchwise.engine.trie import Cursor, Meter
+from branchwise.engine.tops import mark_of, marked
+from branchwise.engine.trie import Cursor
 from branchwise.errors import InputError, ServerError
 from branchwise.tasks.format import Codec
 from branchwise.verifiers.features import TOP_TOKENS
 
 PROBE = "One, two, three,"
-REMEMBERED_TOPS = 1 << 20  # positions, of about 300 bytes each
 
 
 class RemotePolicy(ThreadedPolicy):
     def __init__(
         self, name: str, codec: Codec, context: int, settings: ModelSettings, options: ServerOptions
     ) -> None:
-        super().__init__(codec, context, settings)
         self._servers = Servers(name, options)
+        super().__init__(codec, min(context, self._servers.context or context), settings)
+        self.is_paid = self._servers.is_paid
         self._probe = list(codec.steps([PROBE], finished=False)[0])
         sample = self._first_chunk(self._probe, 1) or self._servers.stream(
             next, self._probe, max_tokens=1
         )
         self._logprobs = sample.logprobs is not None
         self._top_tokens = 0  # the most that the server has been seen to give
-        self.keeps_tops = False  # whether draws ask for what `tops_along` gives
-        self._tops: OrderedDict[int, Sequence[float]] = OrderedDict()  # by the prefix's mark
         if sample.tokens and sample.text.strip() not in codec.text((*sample.tokens,)):
             raise InputError(f"the server's model has another tokenizer than {name}")
 
@@ -64,25 +60,6 @@ class RemotePolicy(ThreadedPolicy):
             cursor.meter.tokens += 1
         return list(self._threads.map(top, cursors))
 
-    def tops_along(self, tokens: list[int], start: int, meter: Meter) -> list[Sequence[float]]:
-        """The highest log-probabilities at each position from `start` on.
-
-        They came with the draws. For text from elsewhere, each position takes a request.
-        """
-        marks = [*itertools.accumulate(tokens[:-1], _marked, initial=0)]
-        missing = [end for end in range(start, len(tokens)) if marks[end] not in self._tops]
-        asked = self.likeliest([Cursor(tokens[:end], meter) for end in missing], TOP_TOKENS)
-        for end, top in zip(missing, asked, strict=True):
-            self._remember(marks[end], top)
-        found = [self._tops[mark] for mark in marks[start:]]
-        while len(self._tops) > REMEMBERED_TOPS:
-            self._tops.popitem(last=False)
-        return found
-
-    def _remember(self, mark: int, top: list[Pick]) -> None:
-        highest = sorted((logprob for _, logprob in top), reverse=True)
-        self._tops[mark] = array("f", highest[:TOP_TOKENS])
-
     def _first_chunk(self, prompt: list[int], logprobs: int) -> Chunk | None:
         """None if the server refuses to give that many log-probabilities."""
         try:
@@ -97,11 +74,11 @@ class RemotePolicy(ThreadedPolicy):
     def draw(self, blank: Draft) -> Draft:
         def read(chunks: Iterator[Chunk]) -> Draft:
             draft = replace(blank, cursor=blank.cursor.fork())  # an attempt starts afresh
-            mark = functools.reduce(_marked, draft.cursor.tokens, 0) if self.keeps_tops else 0
+            mark = mark_of(draft.cursor.tokens) if self.tops else 0
             for token, logprob, top in self._picks(chunks):
-                if self.keeps_tops and top:
-                    self._remember(mark, top)
-                mark = _marked(mark, token)
+                mark = marked(mark, token)
+                if self.tops and top:
+                    self.tops.keep(mark, 1, [[logprob for _, logprob in top]])
                 if draft.order.cancelled or draft.append(self.codec, token, logprob):
                     return draft
             if not draft.drawn:
@@ -111,7 +88,7 @@ class RemotePolicy(ThreadedPolicy):
             draft.cut(self.codec)  # at a limit of the server's own
             return draft
 
-        listed = {"logprobs": TOP_TOKENS if self.keeps_tops else 1} if self._logprobs else {}
+        listed = {"logprobs": TOP_TOKENS if self.tops else 1} if self._logprobs else {}
         options = blank.sampling.of_any_back_end | listed
         # A spare token or two: a character in several tokens is sent only when it is whole.
         most = min(blank.max_tokens + 4, self.context - len(blank.cursor.tokens))
@@ -160,8 +137,3 @@ class RemotePolicy(ThreadedPolicy):
                 text, logprob = "", 0.0
         if chunk.finish in NATURAL_ENDS:
             yield codec.end, 0.0, []
-
-
-def _marked(mark: int, token: int) -> int:
-    """A hash of a sequence, from that of all but its last token."""
-    return hash((mark, token))

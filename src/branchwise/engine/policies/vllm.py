@@ -7,13 +7,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from branchwise.engine.model_settings import ModelSettings, Needs
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
+from branchwise.engine.tops import mark_of, marked
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError, needs_extra
 from branchwise.models.loading import adapter_chain, adapter_config, model_folder
 from branchwise.tasks.format import Codec
+from branchwise.verifiers.features import TOP_TOKENS
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
 MAX_TOP_TOKENS = 128
@@ -38,6 +41,7 @@ class VllmPolicy(Policy):
         # A forked child cannot use CUDA once this process has so much as looked for a device.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # our output is data
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # or a question prints 80 lines
         with needs_extra("vllm", "backend=vllm"):
             from vllm import LLM, SamplingParams
             from vllm.lora.request import LoRARequest
@@ -62,6 +66,7 @@ class VllmPolicy(Policy):
                 tensor_parallel_size=options.tensor_parallel,
                 gpu_memory_utilization=options.memory_share,
                 max_model_len=context,
+                use_tqdm_on_load=False,
                 max_logprobs=MAX_TOP_TOKENS,
                 enable_prefix_caching=settings.cache,
                 generation_config="vllm",  # not the model's own default penalties
@@ -69,6 +74,7 @@ class VllmPolicy(Policy):
             ).llm_engine
         self._names = map(str, itertools.count())
         self._drafts: dict[str, Draft] = {}
+        self._marks: WeakKeyDictionary[Draft, int] = WeakKeyDictionary()
         self._completed: Completed = []
 
     @property
@@ -92,10 +98,12 @@ class VllmPolicy(Policy):
                 top_p=draft.sampling.top_p,
                 seed=draft.seed,
                 max_tokens=draft.max_tokens,
-                logprobs=0,
+                logprobs=TOP_TOKENS if self.tops else 0,
                 output_kind=self._deltas,
             )
             self._drafts[name] = draft
+            if self.tops:
+                self._marks[draft] = mark_of(draft.cursor.tokens)
 
     def step(self) -> Completed:
         if not self._completed:
@@ -111,22 +119,22 @@ class VllmPolicy(Policy):
         self._completed = [reply for reply in self._completed if reply[0] not in owners]
 
     def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
-        tops = [out.outputs[0].logprobs[0] for out in self._read(cursors, logprobs=count)]
+        outputs = self._read(cursors, [{"logprobs": count}] * len(cursors))
+        tops = [output.outputs[0].logprobs[0] for output in outputs]
         picks = [[(token, entry.logprob) for token, entry in top.items()] for top in tops]
         return [sorted(own, key=lambda pick: -pick[1])[:count] for own in picks]
 
     def likelihoods(
         self, wanted: Sequence[tuple[Sequence[int], Sequence[int], Meter]]
     ) -> list[list[float]]:
-        cursors = [Cursor([*prefix, *rest], meter) for prefix, rest, meter in wanted]
-        outputs = self._read(cursors, prompt_logprobs=0)
-        return [
-            [
-                output.prompt_logprobs[at][token].logprob
-                for at, token in enumerate(rest, len(prefix))
-            ]
-            for (prefix, rest, _), output in zip(wanted, outputs, strict=True)
-        ]
+        # vLLM samples a token after any text, so the last one is asked about in that one's place.
+        cursors = [Cursor([*prefix, *rest[:-1]], meter) for prefix, rest, meter in wanted]
+        asks = [{"prompt_logprobs": 0, "logprob_token_ids": [rest[-1]]} for _, rest, _ in wanted]
+        found = []
+        for (prefix, rest, _), output in zip(wanted, self._read(cursors, asks), strict=True):
+            tops = [*output.prompt_logprobs[len(prefix) :], output.outputs[0].logprobs[0]]
+            found.append([top[token].logprob for top, token in zip(tops, rest, strict=True)])
+        return found
 
     def _add(self, tokens: list[int], **parameters: Any) -> str:
         name = next(self._names)
@@ -136,9 +144,12 @@ class VllmPolicy(Policy):
         self._engine.add_request(name, prompt, sampling, lora_request=self._lora)
         return name
 
-    def _read(self, cursors: Sequence[Cursor], **parameters: Any) -> list[Any]:
+    def _read(self, cursors: Sequence[Cursor], asks: Sequence[dict[str, Any]]) -> list[Any]:
         """One forward pass over each sequence, while the draws in flight go on."""
-        names = [self._add(c.tokens, max_tokens=1, temperature=0, **parameters) for c in cursors]
+        names = [
+            self._add(cursor.tokens, max_tokens=1, temperature=0, **ask)
+            for cursor, ask in zip(cursors, asks, strict=True)
+        ]
         outputs: dict[str, Any] = {}
         while not outputs.keys() >= {*names}:
             outputs |= {out.request_id: out for out in self._advance() if out.finished}
@@ -159,6 +170,9 @@ class VllmPolicy(Policy):
                 draft.order.meter.tokens += len(draft.cursor.tokens) - cached - 1
             for token, top in zip(new.token_ids, new.logprobs or [], strict=True):
                 draft.order.meter.tokens += 1
+                if self.tops:
+                    mark = self._marks[draft] = marked(self._marks[draft], token)
+                    self.tops.keep(mark, 1, [[entry.logprob for entry in top.values()]])
                 if draft.append(self.codec, token, top[token].logprob):
                     done.append(output.request_id)
                     self._completed += self._drafts.pop(output.request_id).deliver()

@@ -1,0 +1,73 @@
+"""The pace of requests to a server that limits their rate. All threads share it.
+
+After a refusal they pause together, and then go on at a little under the rate that the server had
+just accepted. That rate grows slowly at first and then fast, as in TCP's CUBIC.
+"""
+
+import math
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+FIRST_PAUSE, LONGEST_OWN_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 8.0, 120.0  # seconds
+PATIENCE = 600.0  # seconds of refusals, with nothing accepted between them
+MARGIN = 1.1  # by which the pace falls below the one that was refused
+DOUBLING_SECONDS = 20.0
+LEAST_COUNTED = 4  # requests; a count below that tells little about the rate
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._starts: deque[float] = deque()  # of the recent requests that were not refused
+        self._latest = self._resumed = -math.inf
+        self._gap = self._least_gap = 0.0
+        self._refused_at, self._window = 0.0, 1.0
+        self._refused_since, self._pauses = 0.0, 0  # with nothing accepted between them
+
+    def wait(self, cancelled: Callable[[], bool]) -> float | None:
+        """Returns the time at which a request may start, unless it is cancelled before that."""
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                due = max(self._resumed, self._latest + self._gap_at(now))
+                if now >= due:
+                    self._starts.append(now)
+                    while self._starts[0] < now - LONGEST_ASKED_PAUSE:
+                        self._starts.popleft()
+                    self._latest = now
+                    return now
+            if cancelled():
+                return None
+            time.sleep(min(due - now, FIRST_PAUSE))
+
+    def accepted(self) -> None:
+        self._pauses = 0
+
+    def refused(self, start: float, asked: float | None) -> bool:
+        """Of the request of that time, with any pause that was asked for. Whether to try again."""
+        with self._lock:
+            now = time.monotonic()
+            with suppress(ValueError):
+                self._starts.remove(start)
+            if start >= self._resumed:  # and so not one that was on its way at the last refusal
+                self._pause(now, asked and min(asked, LONGEST_ASKED_PAUSE))
+            count = sum(one > self._refused_at - self._window for one in self._starts)
+            seen = MARGIN * self._window / max(count, LEAST_COUNTED) if count else 0.0
+            self._gap = max(self._least_gap, seen)
+            return now - self._refused_since < PATIENCE
+
+    def _pause(self, now: float, asked: float | None) -> None:
+        if not self._pauses:
+            self._refused_since, self._least_gap = now, MARGIN * self._gap_at(now)
+        pause = asked or min(FIRST_PAUSE * 2**self._pauses, LONGEST_OWN_PAUSE)
+        self._refused_at, self._window = now, max(asked or 0, 1.0)
+        self._resumed = now + pause * random.uniform(1, MARGIN)  # apart from other processes
+        self._pauses += 1
+
+    def _gap_at(self, now: float) -> float:
+        calm = max(now - self._resumed, 0) / DOUBLING_SECONDS
+        return self._gap / (1 + calm**3)
