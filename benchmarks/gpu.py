@@ -92,7 +92,7 @@ def main() -> None:
         ours.load()
     # cuDNN's attention plans anew for each length of a growing sequence, which is far slower.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    rows = [["search", "problems", "branchwise", "`generate`", "ratio"]]
+    rows = [["search", "problems", "branchwise", "generate", "ratio"]]
     for name, search in SEARCHES.items():
         own = ours.variant(**search)
         theirs = on_rival(own, generating(stock), own.engine.verifier)

@@ -74,7 +74,7 @@ def test_the_benchmark_times_both_engines_on_the_same_searches(monkeypatch, caps
     monkeypatch.setattr(gpu, "PROMPT_TOKENS", 8)
     monkeypatch.setattr("sys.argv", ["gpu.py", "--problems", "2"])
     gpu.main()
-    assert len(re.findall(r"\| 2 (\| [1-9][\d,]* ){2}\|", capsys.readouterr().out)) == 2
+    assert len(re.findall(r"\| 2 +(\| [1-9][\d,]* +){2}\|", capsys.readouterr().out)) == 2
 
 
 def test_shards_find_the_devices_that_no_variable_names(tmp_path, monkeypatch):
