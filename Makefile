@@ -1,12 +1,14 @@
 # Everything here needs only Python 3.11+, git and make.
 PYTHON ?= python3
+GIVEN_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
 # uv picks the build of torch that suits the machine, unless pip is pointed at local wheels.
 TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend auto)
 INSTALLED := .venv/.installed
+ON_A_GPU := $(patsubst %,tests/engine/test_%.py,engine families kernel sampling states) tests/training
 
-.PHONY: run test test-slow tools lint pins docs
+.PHONY: run test test-slow test-gpu test-vllm test-lowest tools lint pins docs
 
 run: $(INSTALLED)
 	.venv/bin/dvc repro
@@ -17,6 +19,27 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup --durations 20
+
+LOWEST := .tools/lowest
+test-lowest: PATH := $(CURDIR)/$(LOWEST)/bin:$(PATH)
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST) && $(LOWEST)/bin/pip install --quiet uv
+	uv pip compile --quiet $(TORCH) --resolution lowest-direct --extra all pyproject.toml \
+		--output-file $(LOWEST)/lowest.txt
+	uv pip install --python $(LOWEST) --constraint $(LOWEST)/lowest.txt $(TORCH) \
+		--compile-bytecode --editable '.[all,dev]'
+	OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
+
+# These two use the Python on your PATH, as a GPU's or vLLM's environment has its own torch.
+test-gpu test-vllm: PATH := $(GIVEN_PATH)
+test-gpu:
+	$(PYTHON) -m branchwise doctor
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses 8 $(ON_A_GPU)
+	$(PYTHON) benchmarks/gpu.py
+
+test-vllm:
+	$(PYTHON) -c 'import vllm'
+	$(PYTHON) -m pytest -m vllm tests/engine/test_backends.py tests/engine/test_vllm.py
 
 # The real servers and checkers that some tests use.
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix

@@ -90,8 +90,6 @@ def main() -> None:
         ours = Solver(folder, f"function:{__name__}:score", **COMMON)
         stock = load_model(folder, Loading("bfloat16", pick_device("auto")))
         ours.load()
-    # cuDNN's attention plans anew for each length of a growing sequence, which is far slower.
-    torch.backends.cuda.enable_cudnn_sdp(False)
     rows = [["search", "problems", "branchwise", "generate", "ratio"]]
     for name, search in SEARCHES.items():
         own = ours.variant(**search)

@@ -12,6 +12,10 @@ jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        versions: [pinned, lowest]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -20,4 +24,4 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.versions }}

@@ -34,7 +34,10 @@ jobs:
         with:
           python-version: "3.11"
       - name: Install
-        run: pip install "${SOURCE:?set the repository variable BRANCHWISE_SOURCE}"
+        run: |
+          pip install uv  # which picks the build of torch that suits the runner
+          uv pip install --system --torch-backend auto \
+            "${SOURCE:?set the repository variable BRANCHWISE_SOURCE}"
       - name: Fetch the models and the problems
         run: |
           branchwise init .

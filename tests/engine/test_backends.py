@@ -1,9 +1,9 @@
 """One conformance suite for every back end that is present, and what is particular to each."""
 
 import ast
-import importlib.util
 import itertools
 import json
+import re
 import sys
 import threading
 import time
@@ -18,7 +18,7 @@ import torch
 from commands import ROOT, program, rows, run, running, until
 from served import client_of
 from servers import serving
-from tiny import QUESTIONS, make_verifier, tokenizer
+from tiny import QUESTIONS, make_probe, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
 from branchwise.engine.policies.openai_client import Servers
@@ -39,7 +39,6 @@ from branchwise.training.verifier import new_verifier
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = {"beam": 2, "width": 2, "step_tokens": 4, "max_tokens": 8}
-LIVE_VLLM = torch.cuda.is_available() and importlib.util.find_spec("vllm")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +52,8 @@ def gguf(tmp_path_factory):
 @pytest.fixture(
     scope="module",
     params=[
-        *("torch", "plain", "vllm stand-in", *["vllm"] * bool(LIVE_VLLM)),
+        *("torch", "plain", "vllm stand-in"),
+        pytest.param("vllm", marks=fake_vllm.LIVE),
         pytest.param("llama.cpp", marks=pytest.mark.slow),
     ],
 )
@@ -66,7 +66,9 @@ def solver(request, models, tmp_path_factory):
         with llama_server(request.getfixturevalue("gguf"), port := free_port(), 1):
             yield Solver(SMOLLM, verifier, backend="remote", urls=url_of(port), **SMALL)
     elif request.param == "vllm":
-        yield Solver(SMOLLM, "prompted", backend="vllm", **SMALL)
+        own = {"backend": "vllm", "memory_share": 0.15, "max_model_len": 512}
+        yield (solver := Solver(SMOLLM, "prompted", **own, **SMALL))
+        solver.close()
     else:
         settings = {"torch": {}, "plain": {"cache": False}}.get(request.param, {"backend": "vllm"})
         with pytest.MonkeyPatch.context() as patch:
@@ -445,7 +447,8 @@ def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, mon
     }
     fake_vllm.install(monkeypatch)
     fake_vllm.CALLS.clear()
-    solver = Solver(*adapters, backend="vllm", **SMALL)
+    probe = make_probe(tmp_path / "probe", adapters[0])
+    solver = Solver(adapters[0], probe, backend="vllm", **SMALL)
     trees(solver), trees(solver.variant(node="token"))
     solver.engine.policy.likelihoods([([5], [6], type("Meter", (), {"tokens": 0}))])
     solver.close()
@@ -455,5 +458,10 @@ def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, mon
     read = {"request_id", "outputs", "prompt_logprobs", "num_cached_tokens", "finished"}
     assert read <= {*names("outputs", "RequestOutput", "__init__")}
     assert {"token_ids", "logprobs", "finish_reason"} <= {*names("outputs", "CompletionOutput")}
+    example = "vllm/distributed/kv_transfer/kv_connector/v1/example_hidden_states_connector.py"
+    ours = (ROOT / "src/branchwise/engine/policies/vllm_connector.py").read_text()
+    for name in {*re.findall(r"self\._\w+|def \w+|Example\w+|PendingSave|extract_\w+", ours)}:
+        assert name.encode() in wheel.read(example)
+    assert names(example[5:-3], "PendingSave") == ["req_id", "filename", "token_ids", "block_ids"]
     assert "DELTA" in names("sampling_params", "RequestOutputKind")
     assert names("v1/engine/llm_engine", "LLMEngine", "step") == []

@@ -207,7 +207,13 @@ def test_the_server_gives_thinking_apart_from_the_reply(reciter):
         )
         assert tuple(streamed) == expected
         response = client.responses.create(model="branchwise", input="q")
-        assert response.output_text == expected[1]
+        assert (response.output[0].content[0].text, response.output_text) == expected
+        with client.responses.stream(model="branchwise", input="q", store=True) as stream:
+            events = [*stream]
+        assert expected == tuple(
+            "".join(event.delta for event in events if event.type == f"response.{part}.delta")
+            for part in ("reasoning_text", "output_text")
+        )
         again = {"role": "user", "content": "q"}
         assert client.chat.completions.create(
             **asked | {"messages": [again, message, again]}, max_tokens=1

@@ -3,15 +3,24 @@
 It records each call, which a slow test checks against the source of the pinned release.
 """
 
+import importlib.util
 import multiprocessing
 import os
 import sys
 from types import ModuleType, SimpleNamespace
 
+import pytest
 import torch
+from safetensors.torch import save_file
 
+from branchwise.engine.runner import Runner
 from branchwise.models.loading import load_model
 
+LIVE = [  # the marks of a test on the real one
+    pytest.mark.vllm,
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM"),
+]
 CALLS = []  # the name, and the positional and keyword arguments
 
 
@@ -20,7 +29,14 @@ def recorded(name, make):
 
 
 class Engine:
-    def __init__(self, name):
+    gives_states = True
+
+    def __init__(self, name, max_model_len, speculative_config=None, **_):
+        drafting = speculative_config and speculative_config["draft_model_config"]["hf_config"]
+        self.layers = drafting["eagle_aux_hidden_state_layer_ids"] if drafting else []
+        if self.layers and not self.gives_states:
+            raise RuntimeError("Engine core initialization failed")
+        self.context = max_model_len
         self.name, self.models, self.requests = name, {}, {}
         self.engine_core = SimpleNamespace(shutdown=recorded("shutdown", lambda: None))
         self.add_request = recorded("add_request", self._add)
@@ -39,7 +55,11 @@ class Engine:
         return [self._next(name, *request) for name, request in [*self.requests.items()]]
 
     def _next(self, name, model, tokens, options, rng):
-        logprobs = model(torch.tensor([tokens])).logits[0].log_softmax(-1)
+        assert len(tokens) < self.context
+        with Runner(model)._watching(self.layers) as seen:
+            logprobs = model(torch.tensor([tokens])).logits[0].log_softmax(-1)
+        if asked := options.get("extra_args", {}).get("kv_transfer_params"):
+            save_file({"states": torch.stack(seen, dim=1)[asked["start"] :]}, asked["file"])
         last = logprobs[-1]
         token = last.argmax().item()
         if options["temperature"]:
@@ -64,13 +84,13 @@ class Engine:
         )
 
 
-def with_a_child(name, **_):
+def with_a_child(name, **options):
     """vLLM runs its core in a child process, which it forks unless told otherwise."""
     assert os.environ["VLLM_WORKER_MULTIPROC_METHOD"] == "spawn"
     (child := multiprocessing.get_context("spawn").Process(target=os.getpid)).start()
     child.join()
     assert child.exitcode == 0
-    return SimpleNamespace(llm_engine=Engine(name))
+    return SimpleNamespace(llm_engine=Engine(name, **options))
 
 
 def install(monkeypatch):

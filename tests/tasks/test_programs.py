@@ -11,6 +11,7 @@ from branchwise import InputError, Problem, Solver
 from branchwise.tasks.grading.programs import examples_in, public_tests
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import TaskSettings, describe, load_task
+from branchwise.tasks.sandbox import hosts
 from branchwise.tasks.sandbox.running import OPT_OUT, Program, ProgramLimits, run_programs
 from branchwise.tasks.store import save_problems
 from branchwise.workspace.params import Params
@@ -98,6 +99,19 @@ def test_without_bubblewrap_it_refuses_unless_told(tmp_path, monkeypatch):
         passes("pass")
     monkeypatch.setenv(OPT_OUT, "none")
     assert passes(f"open({str(secret)!r})", "while True: pass") == [True, False]
+
+
+def test_a_sandbox_that_cannot_start_names_the_step_for_its_host(tmp_path, monkeypatch):
+    (broken := tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1")
+    broken.chmod(0o755)
+    monkeypatch.setenv("PATH", os.fspath(tmp_path))
+    monkeypatch.setattr(hosts, "APPARMOR_SWITCH", switch := tmp_path / "switch")
+    monkeypatch.setattr(hosts, "CONTAINER_MARKS", [mark := tmp_path / "mark"])
+    steps = ["max_user_namespaces", f"profile bwrap {broken} .*apparmor_parser", "seccomp=unconf"]
+    for step, next_sign in zip(steps, [switch, mark, mark], strict=True):
+        with pytest.raises(InputError, match=step):
+            passes("pass")
+        next_sign.write_text("1\n")
 
 
 def test_a_function_is_completed_in_any_of_the_ways_that_models_write(task, read):

@@ -85,6 +85,7 @@ def test_probes_join_an_ensemble(models, probe, tmp_path):
 
 def test_beside_another_back_end_a_probe_reads_the_text_once(models, probe, monkeypatch):
     fake_vllm.install(monkeypatch)
+    monkeypatch.setattr(fake_vllm.Engine, "gives_states", False)
     settings = {"method": "sample", "n": 8, "max_tokens": 24}
     solver = Solver(models()[0], probe, backend="vllm", **settings)
     (done,) = solver.run([Problem(QUESTION)], lambda _, tree: solver.search(tree))

@@ -75,7 +75,7 @@ def trl(folder, words):
 
 # Each input as its makers write it, cut just after the token at which a step's score is read.
 FORMATS = {
-    "math-shepherd": (plus_or_minus, [["Q? one ки"], ["\ntwo ки"], ["\n"]]),
+    "math-shepherd": (plus_or_minus, [["Q? Step 1: one ки"], ["\nStep 2: two ки"], ["\n"]]),
     "rlhflow": (
         plus_or_minus,
         [["<user>Q? one<end><assistant>"], ["+<end><user>two<end><assistant>"], ["+<end>"]],

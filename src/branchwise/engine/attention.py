@@ -10,12 +10,10 @@ import itertools
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -24,8 +22,6 @@ BLOCK_SIZES = (1, 4, 8, 16, 32, 64)
 READ_COST = 12  # of fetching a key and value, in units of attending to them from one token
 # Keys and values fetched at once. On a CPU they should stay in its cache until they are used.
 FETCHED_BYTES = {"cpu": 3 << 20, "cuda": 256 << 20}
-# cuDNN, which torch prefers on recent GPUs, plans anew for each shape, and ours seldom repeat.
-ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Pending(NamedTuple):
@@ -165,8 +161,7 @@ def attended(
     scoring: Scoring,
 ) -> torch.Tensor:
     if scoring.cap is None and scoring.sinks is None:
-        with sdpa_kernel(ANY_SHAPE) if query.is_cuda else nullcontext():
-            return scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
+        return scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
     scores = (query @ key.mT).float() * scoring.scale
     if scoring.cap is not None:
         scores = scoring.cap * (scores / scoring.cap).tanh()

@@ -45,6 +45,7 @@ class Site(NamedTuple):
     context: int
     settings: ModelSettings
     options: Any  # an instance of its own Options
+    layers: tuple[int, ...] = ()  # of the policy, whose states probes will read
 
 
 class Backend:

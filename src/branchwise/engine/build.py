@@ -4,7 +4,7 @@ import gc
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -94,24 +94,19 @@ def load_engine(
     ]
     device, loadings = pick_device(settings.device), _loadings(policy, judges, settings)
 
-    # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
-    elsewhere = (
-        None if settings.host.has_states else _policy_elsewhere(served, policy, format, settings)
-    )
     cards = {name: VerifierCard.load(name) for name in judges if not reward_format(name)}
     trained = [name for name, card in cards.items() if not card.probe]
-    # Another back end keeps its hidden states to itself, so a probe needs the policy here too.
-    policy_here = not elsewhere or len(trained) < len(cards)
-    if elsewhere and not policy_here and (sure := CONFIDENCE_SCORES.keys() & {*verifiers, outcome}):
-        # A chat route's own are the last resort, as it gives none for text from elsewhere.
-        is_served = sure <= {*settings.host.served_scores}
-        is_served &= elsewhere.reads_any_tops or not policy
-        policy_here = not (is_served and elsewhere.keep_tops())
-        if policy_here and not policy:
-            raise InputError(
-                f"verifier={min(sure)} needs the {TOP_TOKENS} likeliest tokens, which this server "
-                f"does not give; name a local copy as the policy, and set served_as={served}"
-            )
+    layers = [layer for card in cards.values() if card.probe for layer in card.probe.layers]
+
+    # vLLM takes its share of memory first. All weights are loaded before any cache is sized.
+    elsewhere = None
+    if not settings.host.has_states:
+        elsewhere = _policy_elsewhere(served, policy, format, settings, layers)
+    # Most back ends keep their hidden states to themselves, so a probe needs the policy here too.
+    policy_here = not elsewhere or (len(trained) < len(cards) and not elsewhere.states)
+    sure = CONFIDENCE_SCORES.keys() & {*verifiers, outcome}
+    if sure and elsewhere and not (policy_here or elsewhere.states):
+        policy_here = not _serves(sure, elsewhere, bool(policy), settings)
     in_int8 = {name for name in loadings if settings.dtype == "int8"}
     if policy_here and _runs_in_int8(policy, trained, device, settings):
         in_int8.add(policy)
@@ -129,6 +124,8 @@ def load_engine(
         name: _runner(name, model, budgets[name], name in in_int8, settings)
         for name, model in models.items()
     }
+    if elsewhere and elsewhere.states:
+        runners[policy] = elsewhere.states
     actor = elsewhere or LocalPolicy(
         runners[policy],
         _codec(policy, format, models[policy].generation_config, settings),
@@ -141,10 +138,10 @@ def load_engine(
         if name == PROMPTED:
             return PromptedScorer(actor)
         if name in CONFIDENCE_SCORES:
-            kind: Any = LocalConfidenceScorer if policy_here else ServedConfidenceScorer
-            source = runners[policy] if policy_here else actor
-            confidence: Scorer = kind(CONFIDENCE_SCORES[name], settings.confidence_window, source)
-            return confidence
+            measure = CONFIDENCE_SCORES[name], settings.confidence_window
+            if policy in runners:
+                return LocalConfidenceScorer(*measure, runners[policy])
+            return ServedConfidenceScorer(*measure, actor)
         if needs_no_model(name):
             function = resolve("verifier", name.removeprefix(FUNCTION), FUNCTIONS)
             return FunctionScorer(function, name, actor.codec)
@@ -159,6 +156,18 @@ def load_engine(
 
     scorers = {name: scorer(name) for name in dict.fromkeys([*verifiers, outcome]) if name}
     return _assembled(actor, scorers, verifiers, outcome)
+
+
+def _serves(scores: Set[str], actor: Policy, has_copy: bool, settings: EngineSettings) -> bool:
+    """Whether the back end's likeliest tokens give these scores, and else a local copy has to."""
+    # A chat route's are the last resort, as it gives none for text from elsewhere.
+    may = scores <= {*settings.host.served_scores} and (actor.reads_any_tops or not has_copy)
+    if not ((serves := may and actor.keep_tops()) or has_copy):
+        raise InputError(
+            f"verifier={min(scores)} needs the {TOP_TOKENS} likeliest tokens, which this server "
+            "does not give; name a local copy of the model as the policy, and set served_as"
+        )
+    return serves
 
 
 def precision(policy: str, verifiers: Sequence[str], settings: EngineSettings) -> str:
@@ -278,7 +287,7 @@ def _load_own(
 
 
 def _policy_elsewhere(
-    served: str, name: str, format: StepFormat, settings: EngineSettings
+    served: str, name: str, format: StepFormat, settings: EngineSettings, layers: Sequence[int]
 ) -> Policy:
     """Of the local model `name`, if there is one, only the tokenizer and configuration load."""
     codec, context = Codec(format, PieceTokenizer()), sys.maxsize
@@ -286,9 +295,8 @@ def _policy_elsewhere(
         codec, context = _codec_and_context(name, format, settings)
     context = min(context, settings.max_model_len or sys.maxsize)
     host = settings.host
-    site = Site(
-        name if host.takes_tokens else served, codec, context, settings, settings.host_options
-    )
+    own_name = name if host.takes_tokens else served
+    site = Site(own_name, codec, context, settings, settings.host_options, (*layers,))
     loaded: Backend | Policy = host.load(site)
     return TextPolicy(loaded, codec, context, settings) if isinstance(loaded, Backend) else loaded
 

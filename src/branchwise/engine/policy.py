@@ -95,6 +95,7 @@ class Draft:
 
 class Policy(ABC):
     runners: Sequence[Runner] = ()  # its torch models in this process
+    states: Runner | None = None  # gives probes the hidden states of a model that runs elsewhere
     most_rows: int | None = None  # that one client may have in a decoding step
     free_rows = 0  # that take a decoding step hardly longer than one does
     is_paid = False  # whether it is a server that gets a key

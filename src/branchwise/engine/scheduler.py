@@ -17,6 +17,7 @@ from branchwise.engine.scorers import Scorer
 from branchwise.engine.states import StateReader
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
+from branchwise.models.loading import any_shape_attention
 from branchwise.search.node import Node, Value
 from branchwise.search.requests import (
     Embed,
@@ -119,7 +120,7 @@ class Engine:
         The jobs of `resting` clients only have their draws decoded.
         """
         asked, ended, later = self._resume(resting)
-        with torch.inference_mode():
+        with torch.inference_mode(), any_shape_attention():
             replies = self._answer(self._due(asked))
             self._replies = later + replies  # before the step, which may fail for one job alone
             # Decoding waits while jobs are about to add rows, which keeps batches full.

@@ -10,7 +10,7 @@ from branchwise.engine.draw_store import DrawStore
 from branchwise.engine.runner import Runner
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
-from branchwise.models.loading import text_config
+from branchwise.models.loading import any_shape_attention, text_config
 from branchwise.search.node import Node
 from branchwise.verifiers.features import Features, pooled
 from branchwise.verifiers.store import StateStore, path_key
@@ -54,6 +54,7 @@ class StateReader:
         self.runner.tap(self._computed)
 
     @torch.inference_mode()
+    @any_shape_attention()
     def read(self, paths: Sequence[TokenPath]) -> Features:
         """On the CPU."""
         found = [self._known(path) for path in paths]

@@ -15,9 +15,10 @@ from branchwise.api.training import train_policy, train_verifier
 from branchwise.engine.cpu.native import library
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.execution import trainers
-from branchwise.models.loading import Loading, load_model, pick_device
+from branchwise.models.loading import Loading, load_model, pick_device, pick_dtype
 from branchwise.solver.solver import Solver
 from branchwise.training.tokenizer import train_tokenizer
+from branchwise.workspace.rungs import RungTraining
 
 # Of the largest difference between two log-probabilities, which range over about ten.
 TOLERANCES = {"float32": 0.005, "bfloat16": 0.5, "float16": 0.1, "int8": 0.5}
@@ -48,17 +49,20 @@ def examine(folder: Path) -> Iterator[Finding]:
             checks[f"{dtype}, plain"] = plain, "use another dtype, or device=cpu"
         cached = functools.partial(_agreement, policy, dtype=dtype)
         checks[f"{dtype}, cached"] = cached, "use another dtype, or cache=false"
+    with_triton = "install Triton and a C compiler, or accept a slower search"
     for path in ("kernel", "graphs") if on_gpu else ():
-        fast = functools.partial(_agreement, policy, path, dtype="auto")
-        checks[f"CUDA {path}"] = fast, "install Triton and a C compiler, or accept a slower search"
+        for dtype in ("float32", "auto"):
+            fast = functools.partial(_agreement, policy, path, dtype=dtype)
+            checks[f"CUDA {path}, {dtype}"] = fast, with_triton
     if not on_gpu and library():
         fast = functools.partial(_agreement, policy, "native", dtype="float32")
         checks["CPU kernels"] = fast, "set the variable CC to another C compiler, or to `false`"
     checks["sampling"] = functools.partial(_speed, policy), "use cache=false"
-    if on_gpu and importlib.util.find_spec("vllm"):
+    if importlib.util.find_spec("vllm"):
         checks["vLLM"] = functools.partial(_vllm, policy), "use backend=torch or backend=remote"
     in_float32 = "set `precision: float32`; on a GPU, check that a C compiler is installed"
     checks["training a policy"] = functools.partial(_policy_learns, policy), in_float32
+    checks["the default run's adapter"] = functools.partial(_adapter_learns, policy), in_float32
     for name, backbone in (("verifier", "own"), ("probe", "policy")):
         learns = functools.partial(_verifier_learns, policy, backbone)
         checks[f"training a {name}"] = learns, in_float32
@@ -78,7 +82,7 @@ def _tiny_policy(folder: Path) -> Path:
     torch.manual_seed(0)
     tokenizer = train_tokenizer([*QUESTIONS, RIGHT, WRONG] * 3, 320, None)
     shape = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
-    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
+    shape |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 256}
     ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 0}
     config = LlamaConfig(**shape, **ids, initializer_range=0.06)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -121,12 +125,14 @@ def _agreement(policy: Path, fast_path: str | None = None, **settings: Any) -> s
 
 
 def _vllm(policy: Path) -> str:
-    actor = Solver(policy, backend="vllm", dtype="float16", memory_share=0.2).engine.policy
+    dtype = pick_dtype("auto", pick_device("auto"))
+    actor = Solver(policy, backend="vllm", dtype=dtype, memory_share=0.2).engine.policy
     prompts = [*map(actor.codec.prompt, QUESTIONS)]
     tops = actor.likeliest([Cursor(prompt, Meter()) for prompt in prompts], 5)
+    actor.close()
     rows = zip(_reference(policy, prompts).tolist(), tops, strict=True)
     gap = max(abs(row[token] - logprob) for row, top in rows for token, logprob in top)
-    return _verdict(gap <= TOLERANCES["float16"], f"log-probabilities differ by {gap:.1g}")
+    return _verdict(gap <= TOLERANCES[dtype], f"log-probabilities differ by {gap:.1g}")
 
 
 def _speed(policy: Path) -> str:
@@ -162,6 +168,15 @@ def _first_step(step: Callable[[Path], float], policy: Path) -> str:
 def _policy_learns(policy: Path) -> str:
     trained = train_policy(policy, SAMPLES, policy.with_name("sft"), steps=40, learning_rate=3e-3)
     answer = Solver(trained, max_tokens=TOKENS).solve(QUESTIONS[0]).answer
+    return _verdict(answer == "19", f"taught to answer 19, it answers {answer}")
+
+
+def _adapter_learns(policy: Path) -> str:
+    """In the precisions in which the default run trains and then samples."""
+    training = RungTraining().model_dump(exclude={"epochs"})
+    training |= {"steps": 40, "learning_rate": 1e-2}
+    trained = train_policy(policy, SAMPLES, policy.with_name("adapter"), **training)
+    answer = Solver(trained, max_tokens=TOKENS, dtype="auto").solve(QUESTIONS[0]).answer
     return _verdict(answer == "19", f"taught to answer 19, it answers {answer}")
 
 

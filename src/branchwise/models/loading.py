@@ -67,6 +67,17 @@ def pick_dtype(name: str, device: torch.device) -> str:
 
 
 @contextmanager
+def any_shape_attention() -> Iterator[None]:
+    """Without cuDNN's, which recent GPUs prefer. It plans anew for each shape, and ours vary."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
+
+
+@contextmanager
 def explained(name: str | Path) -> Iterator[str | Path]:
     """Around the loading of a model. Yields the name to load it by."""
     logging.disable_progress_bar()

@@ -8,17 +8,18 @@ from pydantic import model_validator
 from branchwise.server.guard import Refusal
 from branchwise.settings import Settings, unknown
 
-# Labels, hints for billing and caching, and options of features that are not in use.
+# Labels, hints for billing and caching, and options of features that are not in use. `store` is
+# true unless it is given, and whatever would read a stored response is refused.
 IGNORED = {
     *("user", "metadata", "safety_identifier", "service_tier", "parallel_tool_calls"),
     *("prompt_cache_key", "prompt_cache_retention", "cache_control", "include_obfuscation"),
     *("name", "id", "status", "phase", "annotations", "summary", "max_tool_calls"),
-    "reasoning_content",
+    *("reasoning_content", "prompt_cache_options", "store"),
 }
 NEUTRAL: dict[str, list[Any]] = {
     **{name: [0] for name in ("presence_penalty", "frequency_penalty", "min_p", "min_tokens")},
     **{name: [1] for name in ("best_of", "repetition_penalty")},
-    **{name: [False] for name in ("echo", "store", "background", "ignore_eos", "top_logprobs")},
+    **{name: [False] for name in ("echo", "background", "ignore_eos", "top_logprobs")},
     **{name: [[]] for name in ("tools", "functions", "tool_calls", "stop_token_ids")},
     **{name: ["none", "auto"] for name in ("tool_choice", "function_call")},
     **{name: [""] for name in ("suffix", "refusal", "previous_response_id")},

@@ -14,11 +14,13 @@ from branchwise.server.service import Answer, Piece
 from branchwise.server.texts import Parted
 from branchwise.tasks.thinking import split_thinking
 
+PARTS = {"reasoning": "reasoning_text", "message": "output_text"}  # by the kind of their item
+
 
 class ResponseReply:
     def __init__(self, request: ResponseRequest) -> None:
-        self.id, self._item = new_id("resp_"), f"msg_{uuid.uuid4().hex}"
-        self._place = {"item_id": self._item, "output_index": 0, "content_index": 0}
+        self.id, self._suffix = new_id("resp_"), uuid.uuid4().hex
+        self._opened: list[str] = []  # the kinds of the items that the stream has begun
         self._numbers, self._parted = itertools.count(), Parted()
         self._begun: Row = {
             "id": self.id,
@@ -37,13 +39,14 @@ class ResponseReply:
     def whole(self, answer: Answer) -> Row:
         (choice,), prompt, sampled = answer
         thinking, reply, _ = split_thinking(choice.text)
-        reasoning = {"id": self._item.replace("msg", "rs"), "type": "reasoning", "summary": []}
-        thought = [reasoning | {"content": [{"type": "reasoning_text", "text": thinking}]}]
         status = "completed" if choice.whole else "incomplete"
         return self._begun | {
             "status": status,
             "incomplete_details": None if choice.whole else {"reason": "max_output_tokens"},
-            "output": [self._message(status, [_part(reply)]), *thought * bool(thinking)],
+            "output": [
+                *([self._item("reasoning", status, thinking)] if thinking else []),
+                self._item("message", status, reply),
+            ],
             "search": choice.search,
             "usage": {
                 "input_tokens": prompt,
@@ -55,41 +58,62 @@ class ResponseReply:
         }
 
     def opening(self) -> str:
-        item = self._message("in_progress", [])
-        return (
-            self._event("response.created", response=self._begun)
-            + self._event("response.output_item.added", output_index=0, item=item)
-            + self._event("response.content_part.added", part=_part(""), **self._place)
-        )
+        return self._event("response.created", response=self._begun)
 
     def piece(self, piece: Piece) -> str:
-        return self._delta(self._parted.more(piece.text)[1])
-
-    def _delta(self, text: str) -> str:
-        kind = "response.output_text.delta"
-        return self._event(kind, delta=text, logprobs=[], **self._place) if text else ""
+        thought, reply = self._parted.more(piece.text)
+        return self._delta("reasoning", thought) + self._delta("message", reply)
 
     def closing(self, answer: Answer) -> str:
-        response, text = self.whole(answer), split_thinking(answer.choices[0].text).reply
-        return (
-            self._delta(self._parted.more("", is_last=True)[1])
-            + self._event("response.output_text.done", text=text, logprobs=[], **self._place)
-            + self._event("response.content_part.done", part=_part(text), **self._place)
-            + self._event("response.output_item.done", output_index=0, item=response["output"][0])
-            + self._event(f"response.{response['status']}", response=response)
-        )
+        response = self.whole(answer)
+        thought, reply = self._parted.more("", is_last=True)
+        events = self._delta("reasoning", thought) + self._delta("message", reply)
+        events += self._open("message")
+        for item in response["output"]:
+            (part,), place = item["content"], self._place(item["type"])
+            done = {"text": part["text"]} | ({"logprobs": []} if "annotations" in part else {})
+            events += self._event(f"response.{part['type']}.done", **done, **place)
+            events += self._event("response.content_part.done", part=part, **place)
+            index = place["output_index"]
+            events += self._event("response.output_item.done", output_index=index, item=item)
+        return events + self._event(f"response.{response['status']}", response=response)
+
+    def _delta(self, kind: str, text: str) -> str:
+        if not text:
+            return ""
+        opening, more = self._open(kind), {"logprobs": []} if kind == "message" else {}
+        name = f"response.{PARTS[kind]}.delta"
+        return opening + self._event(name, delta=text, **more, **self._place(kind))
+
+    def _open(self, kind: str) -> str:
+        if kind in self._opened:
+            return ""
+        self._opened.append(kind)
+        item, place = self._item(kind, "in_progress", ""), self._place(kind)
+        begun = {"output_index": place["output_index"], "item": item | {"content": []}}
+        added = self._event("response.output_item.added", **begun)
+        return added + self._event("response.content_part.added", part=item["content"][0], **place)
+
+    def _place(self, kind: str) -> Row:
+        return {
+            "item_id": self._id(kind),
+            "output_index": self._opened.index(kind),
+            "content_index": 0,
+        }
+
+    def _id(self, kind: str) -> str:
+        return f"{'msg' if kind == 'message' else 'rs'}_{self._suffix}"
 
     def failure(self, refusal: Refusal) -> str:
         return self._event("error", code=refusal.code, message=str(refusal), param=refusal.param)
 
-    def _message(self, status: str, parts: list[Row]) -> Row:
-        message = {"id": self._item, "type": "message", "role": "assistant", "status": status}
-        return message | {"content": parts}
+    def _item(self, kind: str, status: str, text: str) -> Row:
+        item, part = {"id": self._id(kind), "type": kind}, {"type": PARTS[kind], "text": text}
+        if kind == "reasoning":
+            return item | {"summary": [], "content": [part]}
+        content = [part | {"annotations": []}]
+        return item | {"role": "assistant", "status": status, "content": content}
 
     def _event(self, kind: str, **fields: Any) -> str:
         data = {"type": kind, "sequence_number": next(self._numbers)} | fields
         return f"event: {kind}\ndata: {json.dumps(data)}\n\n"
-
-
-def _part(text: str) -> Row:
-    return {"type": "output_text", "text": text, "annotations": []}

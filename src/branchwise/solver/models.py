@@ -51,7 +51,7 @@ class Models:
         readers = len(engine.readers) if self.engine else 0
         if not engine.embedder:
             _add_embedder(engine, search)
-        if store and own.host.has_states:
+        if store and own.host.loads_weights:
             for reader in engine.readers[readers:]:
                 reader.keep_in(store)
         self.engine = engine

@@ -19,6 +19,7 @@ from branchwise.errors import InputError
 from branchwise.models.loading import (
     Loading,
     adapter_chain,
+    any_shape_attention,
     load_config,
     load_model,
     model_class,
@@ -77,6 +78,7 @@ def arguments(settings: Optimisation, examples: int, seed: int, scratch: Path) -
         "save_strategy": "no",  # _Resumable asks for checkpoints by the clock
         "report_to": "none",
         "disable_tqdm": True,
+        "ddp_timeout": 24 * 3600,  # the others wait while the first scores the validation set
         "fsdp": uses_fsdp() or None,
         "fsdp_config": {"cpu_ram_efficient_loading": True} if uses_fsdp() else None,
     }
@@ -202,6 +204,7 @@ class _Ours(Trainer):
             if not training_rank():
                 whole[name].copy_(gathered)
 
+    @any_shape_attention()
     def seconds_a_step(self) -> float:
         """From a few batches, which change no weight."""
         examples, size = self.train_dataset, self.args.per_device_train_batch_size
@@ -227,7 +230,7 @@ class _Ours(Trainer):
         if done:
             notice(f"{label}: resuming after step {done}")
         self.remove_callback(PrinterCallback)
-        with progress(label, self.args.max_steps, done) as advance:
+        with progress(label, self.args.max_steps, done) as advance, any_shape_attention():
             self.add_callback(_Resumable(advance))
             self.train(resume_from_checkpoint=checkpoint)
         self.gather()

@@ -41,6 +41,7 @@ from branchwise.verifiers.model import BACKBONE, Verifier, as_value
 
 SCORING_BATCH_TOKENS = 4096
 UNCALIBRATED = (1.0, 0.0)
+SCORING_BYTES = 4 << 30  # beside the weights
 SQUARED_SLOPE = 4.0  # of the log-odds against a probability, at one half
 
 
@@ -134,8 +135,10 @@ def fit(
         trainer.model.zero_grad(set_to_none=True)
         device, size = trainer.args.device, sum(one.nbytes for one in verifier.parameters())
         torch.cuda.empty_cache()
-        if device.type == "cuda" and 1.5 * size < torch.cuda.mem_get_info(device)[0]:
+        if device.type == "cuda" and size + SCORING_BYTES < torch.cuda.mem_get_info(device)[0]:
             verifier.to(device)
+        elif device.type == "cuda":
+            notice("verifier: it does not fit on one GPU, so it is scored on the CPU, slowly")
     if validation and own.checkpoints > 1:
         _restore_best(verifier, scratch / "kept", validation, codec)
     if validation and (trainer.cross_entropy if own.calibrate is None else own.calibrate):

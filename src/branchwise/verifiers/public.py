@@ -5,6 +5,7 @@ a path's tokens extend its parent's, and the prefix cache serves them.
 """
 
 import bisect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,10 +38,16 @@ def math_shepherd(name: str, loading: Loading) -> StepModel:
     model, tokenizer = _load(AutoModelForCausalLM, name, loading)
 
     def encode(question: str, steps: Sequence[str]) -> list[int]:
-        tagged = "\n".join(f"{step} {SHEPHERD_TAG}" for step in steps)
+        tagged = "\n".join(
+            f"{_numbered(step, n)} {SHEPHERD_TAG}" for n, step in enumerate(steps, 1)
+        )
         return literal.encode(tokenizer, f"{question} {tagged}", add_special_tokens=True)
 
     return StepModel(model, tokenizer, encode, _plus_against_minus(model, tokenizer))
+
+
+def _numbered(step: str, number: int) -> str:
+    return step if re.match(r"Step \d+:", step) else f"Step {number}: {step}"
 
 
 def rlhflow(name: str, loading: Loading) -> StepModel:

@@ -14,4 +14,4 @@ class Remote(Chat):
     def load(cls, site: Site) -> Any:
         from branchwise.engine.policies.remote import RemotePolicy
 
-        return RemotePolicy(*site)
+        return RemotePolicy(site)

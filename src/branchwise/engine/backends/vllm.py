@@ -25,4 +25,4 @@ class Vllm(Backend):
     def load(cls, site: Site) -> Any:
         from branchwise.engine.policies.vllm import VllmPolicy
 
-        return VllmPolicy(*site)
+        return VllmPolicy(site)

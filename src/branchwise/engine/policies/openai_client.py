@@ -141,7 +141,8 @@ class Servers:
                 return found
             if failures == self._retries or cancelled():
                 break
-            time.sleep(min(asked or FIRST_PAUSE_SECONDS * 2**failures, LONGEST_ASKED_PAUSE))
+            if failures + 1 >= len(self._clients):  # until then, there is another one to try
+                time.sleep(min(asked or FIRST_PAUSE_SECONDS * 2**failures, LONGEST_ASKED_PAUSE))
             failures += 1
         raise ServerError(f"{said}; run again to resume")
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 FIRST_PAUSE, LONGEST_OWN_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 8.0, 120.0  # seconds
 PATIENCE = 600.0  # seconds of refusals, with nothing accepted between them
 MARGIN = 1.1  # by which the pace falls below the one that was refused
-DOUBLING_SECONDS = 20.0
+DOUBLING_SECONDS = 30.0
 LEAST_COUNTED = 4  # requests; a count below that tells little about the rate
 
 

@@ -8,24 +8,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from branchwise.engine.model_settings import ModelSettings, Needs
+from branchwise.engine.backend import Site
+from branchwise.engine.model_settings import Needs
 from branchwise.engine.policies.openai_client import NATURAL_ENDS, Chunk, Servers
-from branchwise.engine.policies.options import ServerOptions
 from branchwise.engine.policies.threaded import ThreadedPolicy
 from branchwise.engine.policy import Draft, Pick
 from branchwise.engine.tops import mark_of, marked
 from branchwise.engine.trie import Cursor
 from branchwise.errors import InputError, ServerError
-from branchwise.tasks.format import Codec
 from branchwise.verifiers.features import TOP_TOKENS
 
 PROBE = "One, two, three,"
 
 
 class RemotePolicy(ThreadedPolicy):
-    def __init__(
-        self, name: str, codec: Codec, context: int, settings: ModelSettings, options: ServerOptions
-    ) -> None:
+    def __init__(self, site: Site) -> None:
+        name, codec, context, settings, options, _ = site
         self._servers = Servers(name, options)
         super().__init__(codec, min(context, self._servers.context or context), settings)
         self.is_paid = self._servers.is_paid

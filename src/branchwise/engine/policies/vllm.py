@@ -1,21 +1,35 @@
 """The vLLM back end, in a child process. Its engine is stepped, so draws join running batches."""
 
+import functools
 import itertools
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from branchwise.engine.model_settings import ModelSettings, Needs
+from branchwise.engine.backend import Site
+from branchwise.engine.model_settings import Needs
+from branchwise.engine.policies.vllm_states import VllmStates, engine_options
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
+from branchwise.engine.states import probed_layers
+from branchwise.engine.survey import Unfit
 from branchwise.engine.tops import mark_of, marked
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError, needs_extra
-from branchwise.models.loading import adapter_chain, adapter_config, model_folder
-from branchwise.tasks.format import Codec
+from branchwise.models.loading import (
+    Loading,
+    adapter_chain,
+    adapter_config,
+    load_config,
+    model_folder,
+    pick_device,
+    pick_dtype,
+    text_config,
+)
+from branchwise.progress import notice
 from branchwise.verifiers.features import TOP_TOKENS
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
@@ -33,9 +47,8 @@ def _without_main_module() -> Iterator[None]:
 
 
 class VllmPolicy(Policy):
-    def __init__(
-        self, name: str, codec: Codec, context: int, settings: ModelSettings, options: Any
-    ) -> None:
+    def __init__(self, site: Site) -> None:
+        name, codec, context, settings, options, layers = site
         super().__init__(codec, context)
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # or it opens a socket to find out
         # A forked child cannot use CUDA once this process has so much as looked for a device.
@@ -57,25 +70,48 @@ class VllmPolicy(Policy):
             fitting = next((size for size in LORA_RANKS if size >= rank), rank)
             lora_options = {"enable_lora": True, "max_lora_rank": fitting}
         self._parameters, self._deltas = SamplingParams, RequestOutputKind.DELTA
-        with _without_main_module():
-            self._engine = LLM(
-                str(base),
-                dtype=settings.dtype,
-                skip_tokenizer_init=True,
-                trust_remote_code=settings.trust_remote_code,
-                tensor_parallel_size=options.tensor_parallel,
-                gpu_memory_utilization=options.memory_share,
-                max_model_len=context,
-                use_tqdm_on_load=False,
-                max_logprobs=MAX_TOP_TOKENS,
-                enable_prefix_caching=settings.cache,
-                generation_config="vllm",  # not the model's own default penalties
-                **lora_options,
-            ).llm_engine
+        start = functools.partial(
+            LLM,
+            str(base),
+            dtype=settings.dtype,
+            skip_tokenizer_init=True,
+            trust_remote_code=settings.trust_remote_code,
+            tensor_parallel_size=options.tensor_parallel,
+            gpu_memory_utilization=options.memory_share,
+            max_model_len=context,
+            max_logprobs=MAX_TOP_TOKENS,
+            enable_prefix_caching=settings.cache,
+            generation_config="vllm",  # not the model's own default penalties
+            use_tqdm_on_load=False,
+            **lora_options,
+        )
         self._names = map(str, itertools.count())
         self._drafts: dict[str, Draft] = {}
-        self._marks: WeakKeyDictionary[Draft, int] = WeakKeyDictionary()
+        self._marks: weakref.WeakKeyDictionary[Draft, int] = weakref.WeakKeyDictionary()
         self._completed: Completed = []
+        self._engine: Any = None
+        with _without_main_module():
+            try:
+                if layers:
+                    self._start_with_states(start, site)
+            except Unfit as reason:
+                notice(f"a probe cannot use vLLM's states, so the policy loads twice: {reason}")
+            self._engine = self._engine or start().llm_engine
+
+    def _start_with_states(self, start: Callable[..., Any], site: Site) -> None:
+        settings, device = site.settings, pick_device(site.settings.device)
+        config = load_config(adapter_chain(site.name)[0], settings.trust_remote_code)
+        depth = text_config(config).num_hidden_layers
+        layers = sorted({*probed_layers(site.layers, depth), *probed_layers("auto", depth), depth})
+        try:
+            self._engine = start(**engine_options(layers)).llm_engine
+        except (RuntimeError, ValueError) as error:  # not every model declares where they are
+            raise Unfit(f"it does not start with them ({error!s:.100})") from error
+        loading = Loading(pick_dtype(settings.dtype, device), device, settings.trust_remote_code)
+        # A strong reference would keep vLLM's process, which ends when this is collected.
+        weak = weakref.proxy(self)
+        self.states = VllmStates(site.name, loading, layers, lambda *given: weak._read(*given))
+        self.states.context = self.context
 
     @property
     def busy(self) -> bool:

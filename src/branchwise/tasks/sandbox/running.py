@@ -24,6 +24,7 @@ from branchwise.errors import InputError
 from branchwise.progress import notice_once
 from branchwise.runtime.workers import usable_cores
 from branchwise.settings import Settings
+from branchwise.tasks.sandbox.hosts import remedy
 from branchwise.tasks.sandbox.syscalls import seccomp_filter
 from branchwise.tasks.ungraded import Ungraded
 
@@ -124,7 +125,7 @@ def check_sandbox(limits: ProgramLimits | None = None) -> str | None:
     if os.environ.get(OPT_OUT) == "none":
         notice_once(f"warning: {OPT_OUT}=none, so the model's programs run with all your rights")
     elif not (bubblewrap := shutil.which("bwrap")):
-        raise _refusal("it is not installed")
+        raise _refusal("it is not installed", "Install the package `bubblewrap`.")
     _try_out(bubblewrap, limits or ProgramLimits())
     return bubblewrap
 
@@ -133,10 +134,10 @@ def is_installed() -> bool:
     return os.environ.get(OPT_OUT) == "none" or bool(shutil.which("bwrap"))
 
 
-def _refusal(fault: str) -> InputError:
+def _refusal(fault: str, remedy: str) -> InputError:
     return InputError(
-        f"a model's programs run only under bubblewrap, and {fault}. If this whole machine is "
-        f"disposable, {OPT_OUT}=none runs them without it."
+        f"a model's programs run only under bubblewrap, and {fault}. {remedy} If this whole "
+        f"machine is disposable, {OPT_OUT}=none runs them without it."
     )
 
 
@@ -148,7 +149,7 @@ def _try_out(bubblewrap: str | None, limits: ProgramLimits) -> None:
     except Ungraded as failure:
         if "task.limits" in str(failure):
             raise InputError(str(failure)) from None
-        raise _refusal(str(failure)) from None
+        raise _refusal(str(failure), remedy(bubblewrap)) from None
 
 
 def is_importable(module: str) -> bool:
@@ -231,6 +232,8 @@ def _walls(python: Path) -> list[str]:
             for path in [*SYSTEM, *libraries, str(python)]
             for part in ("--ro-bind-try", path, path)
         ),
-        *("--proc", "/proc", "--dev", "/dev", "--chdir", "/"),
-        *(part for path in ("/proc", "/dev", "/") for part in ("--remount-ro", path)),
+        # Containers refuse to mount /proc, from which the loader would learn where Python lies.
+        *("--setenv", "LD_ORIGIN_PATH", str(python.parent)),
+        *("--dev", "/dev", "--chdir", "/"),
+        *(part for path in ("/dev", "/") for part in ("--remount-ro", path)),
     ]
