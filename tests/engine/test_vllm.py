@@ -22,7 +22,9 @@ from servers import serving
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from branchwise import InputError, Solver
+from branchwise.engine.passes import relative_gap
 from branchwise.engine.policies import vllm_states
+from branchwise.engine.states import TokenPath
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.cards import POOLINGS, ProbeInputs
 from branchwise.models.identity import weights_signature
@@ -73,7 +75,7 @@ def probe(adapter, tmp_path_factory):
     inputs = ProbeInputs(**reads, weights=weights_signature(adapter))
     probe = Probe(tiny.card_for(adapter, probe=inputs))
     for readout in (probe.step, probe.solution):
-        torch.nn.init.normal_(readout.mean.weight, std=0.02)
+        torch.nn.init.normal_(readout.mean.weight, std=0.004)
     probe.save(folder := tmp_path_factory.mktemp("probe"))
     return folder
 
@@ -142,7 +144,14 @@ def test_a_server_writes_torchs_tokens(adapter, server, backend, thinking):
 
 @pytest.mark.parametrize(("backend", "thinking"), [("remote", True), ("chat", False)])
 def test_a_server_goes_on_step_by_step(adapter, server, backend, thinking):
-    steps = {"beam": 1, "width": 1, "temperature": 0, "thinking": thinking, **SETTINGS}
+    steps = {
+        "least_step": 0,
+        "beam": 1,
+        "width": 1,
+        "temperature": 0,
+        "thinking": thinking,
+        **SETTINGS,
+    }
     served = Solver(adapter, lambda *_: 0.5, backend=backend, **server, **steps)
     assert len(found := tokens_of(served)) > 2
     assert found == tokens_of(Solver(adapter, lambda *_: 0.5, **steps))
@@ -203,11 +212,13 @@ def test_a_probe_reads_vllms_states_with_no_second_copy(adapter, probe, child, s
     local = Solver(adapter, probe, thinking=True, **SETTINGS).engine.verifier
     expected = [value.mean for value in local.score([(node, Meter()) for node in nodes])]
     assert [node.value for node in nodes] == pytest.approx(expected, abs=0.005)
-    assert max(expected) - min(expected) > 0.02
+    paths = [TokenPath.of(node, Meter()) for node in nodes]
+    features = (scorer.reader.read(paths) for scorer in (child.engine.verifier, local))
+    assert all(relative_gap(*pair) < 0.01 for pair in zip(*features, strict=True))
 
 
 def test_a_text_that_fills_the_context_has_likelihoods_and_states(adapter, child):
-    tokens = [1 + number % 250 for number in range(CONTEXT)]
+    tokens = [1 + number % 250 for number in range(child.engine.context)]
     wanted, local = [(tokens[:-3], tokens[-3:], Meter())], Solver(adapter).engine.policy
     with torch.inference_mode():
         (found,) = child.engine.policy.likelihoods(wanted)

@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ from commands import ROOT, commit, get, program, run, running, stale, until
 from llamacpp import free_port
 from openai import OpenAI
 from ruamel.yaml import YAML
+from servers import serving, stream_of
 from tiny import QUESTIONS
 from workspaces import with_models, write_problems
 
@@ -249,15 +251,33 @@ def s3(folder):
         yield url, keys
 
 
-def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, tmp_path):
+def seeded_server(drawn):
+    """What it writes follows from the seed. `drawn` gets each draw's prompt and seed."""
+
+    def answer(path, body):
+        if path.endswith("/models"):
+            return 200, b'{"data": [{"id": "only"}]}'
+        if "seed" in (asked := json.loads(body)):
+            drawn.append((str(asked["prompt"]), asked["seed"]))
+            time.sleep(0.25 * (len(drawn) < 4 * 120))  # so that a shard can be interrupted
+        text = f"The answer is {asked.get('seed', 0) % 24}"
+        return 200, stream_of([{"text": text, "finish_reason": "stop"}])
+
+    return serving(answer)
+
+
+def test_two_workers_share_a_pipeline_and_one_is_killed_with_a_server(prefect, tmp_path):
     init(origin := tmp_path / "origin", "smoke")
+    drawn, doomed = [], ExitStack()
     nothing = {k: {} for k in ("step_labels", "heads", "pairs", "embedders", "rounds", "baselines")}
-    sampling = {"method": "sample", "n": 32, "batch": 1}
+    sampling = {"method": "sample", "n": 4, "batch": 1, "backend": "remote"}
     flows = {"name": "team", "distributed": True, "shards": 2, "lost_after": 20}
     changes = {"searches": {"beam": sampling}, "sft": {"epochs": 0}, "data.limit.test": 120}
     changes |= {"verifiers": {"value": {"steps": 4}}}
-    change_params(origin, nothing | changes | {"flows": flows})
     with ExitStack() as stack:
+        servers = stack, stack.enter_context(doomed)
+        sampling["urls"] = [own.enter_context(seeded_server(drawn)) for own in servers]
+        change_params(origin, nothing | changes | {"flows": flows})
         url, keys = stack.enter_context(s3(tmp_path / "s3"))
         run("dvc", "remote", "add", "--default", "store", "s3://store/dvc", cwd=origin)
         run("dvc", "remote", "modify", "store", "endpointurl", url, cwd=origin)
@@ -289,8 +309,11 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
         family = psutil.Process(workers[victim].pid).children(recursive=True)
         for pid in (workers[victim].pid, *(process.pid for process in family)):
             os.kill(pid, signal.SIGKILL)
+        doomed.close()
         prefect.completes(whole)
 
+        # Only what the worker had not yet reported is drawn again, which is a few seconds' work.
+        assert len({*drawn}) == 4 * 120 and len(drawn) - len({*drawn}) <= 4 * 20
         logs = "\n".join(prefect.logs(whole))
         assert "is lost" in logs and "ran here again" not in logs
         questions = [
@@ -301,6 +324,13 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_during_a_shard(prefect, 
         ]
         assert len({*questions}) == 120
         assert not stale(origin, "search")
+
+        results = origin / "reports/runs/beam/results.jsonl"
+        shared = [row["candidates"] for row in read_jsonl(results)]
+        shutil.rmtree(origin / ".progress")
+        run("dvc", "repro", "--force", "--single-item", "search@beam", cwd=origin)
+        assert [row["candidates"] for row in read_jsonl(results)] == shared
+        assert len(drawn) >= 2 * 4 * 120
 
 
 def test_a_week_of_serving_learning_and_promoting_fails_no_request(prefect, taught, tmp_path):

@@ -69,7 +69,7 @@ class Engine:
             return {one: SimpleNamespace(logprob=row[one].item()) for one in wanted}
 
         likeliest = last.topk(options.get("logprobs", 0)).indices.tolist()
-        top = entries(last, [token, *likeliest, *options.get("logprob_token_ids", ())])
+        top = entries(last, [token, *likeliest])
         prompt = [None, *(entries(row, [t]) for row, t in zip(logprobs, tokens[1:], strict=False))]
         tokens.append(token)
         options["max_tokens"] -= 1

@@ -49,7 +49,7 @@ def _without_main_module() -> Iterator[None]:
 class VllmPolicy(Policy):
     def __init__(self, site: Site) -> None:
         name, codec, context, settings, options, layers = site
-        super().__init__(codec, context)
+        super().__init__(codec, context - 1)  # vLLM samples a token after any text that it reads
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # or it opens a socket to find out
         # A forked child cannot use CUDA once this process has so much as looked for a device.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
@@ -163,14 +163,15 @@ class VllmPolicy(Policy):
     def likelihoods(
         self, wanted: Sequence[tuple[Sequence[int], Sequence[int], Meter]]
     ) -> list[list[float]]:
-        # vLLM samples a token after any text, so the last one is asked about in that one's place.
-        cursors = [Cursor([*prefix, *rest[:-1]], meter) for prefix, rest, meter in wanted]
-        asks = [{"prompt_logprobs": 0, "logprob_token_ids": [rest[-1]]} for _, rest, _ in wanted]
-        found = []
-        for (prefix, rest, _), output in zip(wanted, self._read(cursors, asks), strict=True):
-            tops = [*output.prompt_logprobs[len(prefix) :], output.outputs[0].logprobs[0]]
-            found.append([top[token].logprob for top, token in zip(tops, rest, strict=True)])
-        return found
+        cursors = [Cursor([*prefix, *rest], meter) for prefix, rest, meter in wanted]
+        outputs = self._read(cursors, [{"prompt_logprobs": 0}] * len(cursors))
+        return [
+            [
+                output.prompt_logprobs[at][token].logprob
+                for at, token in enumerate(rest, len(prefix))
+            ]
+            for (prefix, rest, _), output in zip(wanted, outputs, strict=True)
+        ]
 
     def _add(self, tokens: list[int], **parameters: Any) -> str:
         name = next(self._names)

@@ -83,8 +83,7 @@ class VllmStates(Runner):
             {"extra_args": {"kv_transfer_params": {"file": str(file), "start": start}}}
             for file, start in zip(files, starts, strict=True)
         ]
-        # vLLM wants room for one more token, and a trace may do without its last.
-        self._read([Cursor(one.tokens[: self.context - 1], one.meter) for one in cursors], asks)
+        self._read(cursors, asks)
         for file in files:
             deadline = time.monotonic() + SECONDS_FOR_A_FILE
             while not file.exists():
