@@ -57,6 +57,7 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	.venv/bin/python docs/reference.py > docs/settings.md
+	.venv/bin/python docs/command_reference.py > docs/commands.md
 
 # Pins what is installed now. Upgrade a package in .venv, run the tests, then run this.
 pins: $(INSTALLED)

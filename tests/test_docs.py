@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 
+import command_reference
 import pytest
 import reference
 from commands import ROOT, get, run, running, until
@@ -98,6 +99,7 @@ def test_every_name_is_documented():
 
 def test_the_settings_page_is_current():
     assert PAGES[ROOT / "docs/settings.md"] == reference.page(), "run `make docs`"
+    assert PAGES[ROOT / "docs/commands.md"] == command_reference.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

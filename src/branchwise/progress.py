@@ -1,6 +1,8 @@
 """Progress and notices. Both go to standard error, so that standard output stays data."""
 
 import functools
+import os
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,12 +20,23 @@ from rich.progress import (
 from branchwise.errors import printable
 
 SECONDS_BETWEEN_LOG_LINES = 20
+# `branchwise run` sets this for its stages, and tells their lines from other output by these marks.
+WATCHED, NOTICE_MARK, PROGRESS_MARK = "BRANCHWISE_WATCHED", "[notice] ", "[progress] "
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def notice(message: str) -> None:
-    console.print(printable(message))
+    _print(NOTICE_MARK, printable(message))
+
+
+def _print(mark: str, text: str) -> None:
+    console.print(textwrap.indent(text, mark) if WATCHED in os.environ else text)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}:{seconds:02}"
 
 
 notice_once = functools.cache(notice)
@@ -41,13 +54,17 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
     )
     with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
         task = bar.add_task(label, total=total, completed=done)
-        logged = time.monotonic()
+        logged, every = time.monotonic(), 1 if WATCHED in os.environ else SECONDS_BETWEEN_LOG_LINES
 
         def advance(count: int = 1) -> None:
             nonlocal logged
             bar.advance(task, count)
-            if not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
+            if not console.is_terminal and time.monotonic() - logged > every:
                 logged = time.monotonic()
-                notice(f"{label} {bar.tasks[0].completed:.0f}/{total}")
+                so_far, left = bar.tasks[0].completed, bar.tasks[0].time_remaining
+                told = f"{label} {so_far:.0f}/{total}" + (
+                    f", {duration(left)} left" if left else ""
+                )
+                _print(PROGRESS_MARK, printable(told))
 
         yield advance

@@ -5,6 +5,13 @@ from typing import Literal, NotRequired, TypedDict
 Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
 # No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
 Failure = Literal["unsampled", "pruned", "outvoted"]
+WHY_NO_ANSWER = {
+    "no_answer": "no finished solution states one",
+    "unfinished": "no path finished within depth and max_tokens",
+    "budget": "the budget ran out before any path finished; raise it, or lower the widths",
+    "too_long": "the question does not fit the model's context",
+    "unknown_tokens": "the question has words that the model's tokenizer lacks",
+}
 
 
 class _Judged(TypedDict):

@@ -131,7 +131,7 @@ def test_init_takes_a_model_and_a_file(cli, models, tmp_path):
     assert "no such folder" in cli("init", "w", "--model", "./a/b", status=2).err
     assert not (tmp_path / "w").exists()
     printed = cli(*arguments, "--column=question=Aufgabe", "--column=answer=Lösung").out
-    assert printed.split("Next:")[1].split() == ["cd", "w", "dvc", "repro"]
+    assert printed.split("Next:")[1].split() == ["cd", "w", "branchwise", "run"]
     params = Params.load(tmp_path / "w/params.yaml")
     assert (params.base.model, params.data.columns.answer) == (str(models()[0]), "Lösung")
     assert (tmp_path / "w" / params.data.files["train"]).read_text().endswith("Q?\t1\n")
@@ -143,21 +143,25 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
     """With a tiny model in place of its own. Installing is tested with the smoke recipe."""
     text = (ROOT / "docs/tutorial.md").read_text().replace("8000", str(port := free_port()))
     text = text.replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(models()[0]))
-    _, check, make, repro, report, solve, serve, ask = re.findall(
-        r"```sh\n(.*?)```", text, re.DOTALL
-    )
+    _, check, whole, report, solve, serve, ask = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
 
     def shell(commands, cwd):
         return run("bash", "-ec", commands, cwd=cwd).stdout
 
     write_problems(tmp_path / "problems.csv", lambda n: n % 3 + 1, 60)
     assert "60 problems" in shell(check, tmp_path)
-    own = Path(shell(make + "pwd", tmp_path).splitlines()[-1])
+    own = Path(shell(whole.replace("wise run", "wise init") + "pwd", tmp_path).splitlines()[-1])
     short = {"max_tokens": 24, "dtype": "float32"}  # the tiny model's context is small
     rungs = {name: Params.load(own / "params.yaml").rungs[name] for name in ("imitate", "round1")}
     fewer = {"rungs": {name: rung.model_dump(exclude_unset=True) for name, rung in rungs.items()}}
     change_params(own, {"rollouts.sampling": short, "search": short} | fewer)
-    assert shell(repro, own).count("What limits 'best' now") == 1
+    told = run("bash", "-ec", whole, cwd=tmp_path)
+    assert told.stdout.startswith("- ") and told.stdout.count("What limits 'best' now") == 1
+    assert re.search(
+        r"^rung round1 +\d+:\d\d  \d+/\d+, up to \d+ min left +rung", told.stderr, re.M
+    )
+    assert len((told.stdout + told.stderr).splitlines()) < 40 and "git add" not in told.stderr
+    assert "Running stage 'report'" in (own / ".progress/run.log").read_text()
     assert "What limits 'best' now" in shell(report, own) and "nswer" in shell(solve, own)
     with running("bash", "-c", serve, cwd=own):
         until(lambda: get(f"http://127.0.0.1:{port}/health"))

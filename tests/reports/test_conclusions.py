@@ -1,6 +1,7 @@
 """The report's conclusions, on made-up results whose truth is known."""
 
 import re
+from pathlib import Path
 
 import pytest
 from made_up import PROBLEMS, perfect, store, store_pool, useless, workspace
@@ -8,6 +9,8 @@ from made_up import PROBLEMS, perfect, store, store_pool, useless, workspace
 from branchwise.reports.conclusions import Scale, too_few, trust, what_to_use
 from branchwise.reports.options import Option
 from branchwise.stages.report.sections import Report
+
+TEST = Path("test.jsonl")
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +39,8 @@ def test_a_clear_win(conclude):
     )
     assert "Against greedy decoding it is better: +" in about("large")
     assert "Against a majority vote with 250 tokens it is better: +" in about("large")
-    assert "'weighted' with n: 3" in about("middle") and "vote with 150 tokens" in about("middle")
-    assert "with 50 tokens" in about("small")
-    assert about("verifier").startswith("It can be trusted") and "100% of" in about("verifier")
+    assert about("large").endswith("use it by default.") and "with 50 tokens" in about("small")
+    assert about("verifier").startswith("It can be trusted") and "100.0% of" in about("verifier")
     assert about("limits").startswith("The budget.") and "sample more" in about("limits")
 
 
@@ -52,6 +54,7 @@ def test_a_useless_verifier(conclude):
 def test_a_tie(conclude):
     about = conclude(lambda number: number % 2, perfect)  # every search solves the same half
     assert about("any budget").endswith("(greedy decoding). It solves 50.0% with 50 tokens.")
+    assert "solve and serve use the search 'weighted'" in about("the default")
     assert about("verifier").startswith("It cannot be judged")
     assert about("limits").startswith("The policy")
 
@@ -63,8 +66,9 @@ def test_a_lead_within_its_interval_is_too_close_to_tell():
 
     options = [option("greedy", 10, range(50)), option("search", 100, range(5, 57))]
     options += [option("majority", tokens, range(30)) for tokens in (50, 120, 900)]
-    small, large = what_to_use(options, Scale())
-    assert small.text == "Use greedy. It solves 50.0% with 10 tokens."
+    small, large = what_to_use(options, "search", TEST, Scale())[:2]
+    assert small.text == "Use the search 'greedy'. It solves 50.0% with 10 tokens."
+    assert small.command == "branchwise solve --search greedy --input test.jsonl"
     assert "Against greedy decoding it is too close to tell: +2.0 points (-" in large.text
     assert "a majority vote with 120 tokens it is better: +22.0 points (+" in large.text
 
@@ -73,8 +77,9 @@ def test_a_few_problems_prove_nothing():
     def option(rule, tokens, solved):
         return Option(rule, rule, tokens, {str(n): float(n < solved) for n in range(4)}, solved)
 
-    *_, large = what_to_use([option("greedy", 10, 0), option("search", 100, 3)], Scale())
-    assert "too close to tell: +75.0 points" in large.text
+    options = [option("greedy", 10, 0), option("search", 100, 3)]
+    *_, large = what_to_use(options, "search", TEST, Scale())
+    assert "on only 3 problems, which is too few to tell." in large.text and "+" not in large.text
     assert "only 4" in too_few(4)[0].text and not too_few(300)
 
 
@@ -92,6 +97,16 @@ def test_a_harmful_round(conclude):
     assert "For greedy decoding it is too close to tell: +0.8 points" in text
     assert "Against 'control', its greedy decoding is worse: -10.0 points (-" in text
     assert "It harmed search: -" in text and "The first models did best on validation" in text
+
+
+def test_a_rounds_models_are_advised_where_validation_prefers_them(conclude):
+    def round(root, params):
+        solved = [[("1" if number < 110 else "2", None)] for number in range(PROBLEMS)]
+        for run in ("greedy", "greedy-validation"):
+            store(root, params, f"r1/{run}", solved)
+
+    text = conclude(lambda _: 0.35, perfect, round)("any budget")
+    assert text.startswith("Use the search 'r1/greedy' (greedy decoding, with the models of round")
 
 
 def test_solutions_that_are_never_finished_point_to_the_budget(made, tmp_path):

@@ -118,6 +118,11 @@ def test_wrong_answers_are_counted_and_lead_to_their_trees(made_up, visit):
     page.wait_for_selector("#node-0")
     assert page.locator("#rows .step").all_text_contents()[:2] == [f"▾ {question}", "▾ First."]
     assert page.locator("#node-1 .figure").first.text_content() == "×5"
+    page.keyboard.press("ArrowDown")
+    shown = page.inner_text("main") + page.inner_text("aside")
+    assert not re.search("rollout|prior|not scored|expansion", shown)
+    page.click("text=Report")
+    assert page.url.endswith("report.html#wrong")
 
 
 def node(parent, text, value=0.5, **more):
@@ -153,20 +158,20 @@ def viewer(visit, cli, tmp_path):
 
 def test_the_viewer_folds_copies_and_says_why_a_sibling_won(viewer):
     page, after = viewer
-    assert after() == ["q", NASTY, "done", "weak"]
+    assert after() == ["q", "twin", "done", "weak"]  # the member that the solution has
     assert page.locator("#rows .fate").all_text_contents() == ["", "", "chosen", "pruned"]
-    assert page.locator("#node-2 .figure").all_text_contents() == ["×2", "0.900", "0.125", "3"]
+    assert page.locator("#node-3 .figure").all_text_contents() == ["×2", "0.900", "0.125", "3"]
     assert page.locator("#rows .chosen").count() == 3
     assert {"pruned", "merged", "value", "visits"} <= {
         *re.findall(r"\w+", page.inner_text("#legend"))
     }
     after("ArrowDown")
-    assert (
-        page.text_content("#why")
-        == "It beat “weak”. The winner has the higher value, 0.900 against 0.100."
+    assert page.text_content("#why").startswith(
+        "The search went on with this, and not with “weak”. The former has the higher value, "
+        "0.900 against 0.100."
     )
-    assert after("ArrowLeft") == ["q", NASTY, "weak"]
-    assert after("m") == ["q", "twin", "done", NASTY, "weak"]
+    assert after("ArrowLeft") == ["q", "twin", "weak"]
+    assert after("m") == ["q", "twin", NASTY, "weak"] and "weak" in page.text_content("#why")
     assert after("p") == ["deep", "[10 steps of thinking] Let me see.", "The answer is 1."]
     assert "thought 3" not in after("c") and "thought 3" not in page.inner_text("#path")
     assert len(after("t")) == 12 and "thought 3" in page.inner_text("#path")
@@ -174,7 +179,7 @@ def test_the_viewer_folds_copies_and_says_why_a_sibling_won(viewer):
 
 def test_a_replay_marks_what_it_expands_and_keeps_it_in_view(viewer):
     page, after = viewer
-    assert after("[") == ["q", NASTY, "weak"]
+    assert after("[") == ["q", "twin", "weak"]
     assert page.locator("#rows .expanding").get_attribute("id") == "node-0"
     assert page.locator("#rows .new").count() == 2 and after("[") == ["q"]
     after(" ")
@@ -191,7 +196,7 @@ def test_the_keys_work_after_any_click_and_the_address_keeps_the_place(viewer):
         page.click(control)
         page.keyboard.press("Escape")
         after("c", "Home", "ArrowDown")
-        assert page.get_attribute("#tree", "aria-activedescendant") == "node-2", control
+        assert page.get_attribute("#tree", "aria-activedescendant") == "node-3", control
 
     after("n", "c", "w")
     assert page.locator("option").count() == 2 and page.text_content("#path").endswith("step 9999")
@@ -203,6 +208,60 @@ def test_the_keys_work_after_any_click_and_the_address_keeps_the_place(viewer):
     page.set_viewport_size({"width": 800, "height": 700})
     assert page.evaluate(f"[document.documentElement].every({FITS})")
     assert page.locator("#tree").bounding_box()["width"] == 800
+
+
+def explanations(page):
+    """Of each row, by its node, reached by keys alone."""
+    told = {}
+    page.keyboard.press("Home")
+    while (at := int(page.get_attribute("#tree", "aria-activedescendant")[5:])) not in told:
+        told[at] = page.text_content("#why")
+        page.keyboard.press("ArrowDown")
+    return told
+
+
+@pytest.mark.parametrize("method", ["beam", "mcts-simulate"])
+def test_explanations_agree_with_the_search_at_each_moment(models, visit, tmp_path, method):
+    search = {"beam": 2, "width": 3, "rounds": 8, "max_tokens": 24, "step_tokens": 4}
+    saved = Solver(*models(), method=method, merge="none", **search).solve("q", keep_tree=True).tree
+    write_jsonl(tmp_path / "t.jsonl", [saved])
+    write_viewer(tmp_path / "t.jsonl", tmp_path / "t.html", 1, False)
+    (page := visit(tmp_path / "t.html")).set_viewport_size({"width": 800, "height": 700})
+    told, steps = explanations(page), saved.children()
+    parents = [node["parent"] for node in saved["nodes"]]
+    first = next(parent for parent in parents if parent in steps)
+    assert told[first].startswith("The search went on with this")
+    assert ("By the end, they had" in told[first]) == (method != "beam")
+    assert not any(re.search(r"([\d.]{5}) against \1\.$", one) for one in told.values())
+    for node in {*steps} - {*parents}:
+        assert "went on with this" not in told[node]
+
+    page.keyboard.type("[" * len(saved["nodes"]) + "]")
+    early = explanations(page)
+    assert all("gone on with neither" in early[node] for node in steps)
+    assert not re.search("visits|pruned|chosen", "".join(early.values()) + page.inner_text("#rows"))
+
+
+def test_the_report_shows_what_a_search_without_an_answer_sampled(models, visit, cli, tmp_path):
+    init(tmp_path, "smoke")
+    change_params(tmp_path, {"rounds": {}, "baselines": {}})
+    solver, problems = Solver(*models(), budget=9, step_tokens=2), [Problem("q", "77", "a")]
+    journal = solve_resumably(solver, problems, tmp_path / "j", "beam", "without candidates")
+    about = {"method": "beam", "split": "test", "seeds": [0], "settings": {}}
+    save_run(layout.RUNS / "beam", about, {0: journal}, str.__eq__, False)
+    cli("report")
+    (page := visit(tmp_path / layout.PAGE)).click("#wrong a")
+    expect(page.locator("#note")).to_contain_text("because the budget ran out")
+    assert page.locator("#rows .row").count() > 2
+    page.goto(page.url.partition("#")[0] + "#problem=unheard-of")
+    expect(page.locator("#note")).to_contain_text("no problem “unheard-of”")
+
+
+def test_a_right_candidate_that_was_outvoted_is_marked(visit, cli, tmp_path):
+    store(tmp_path, workspace(tmp_path), "weighted", [[("2", 0.9), ("1", 0.1), ("3", 0.2)]])
+    cli("report")
+    (page := visit(tmp_path / layout.PAGE)).click("#wrong a")
+    expect(page.locator("#rows .right .step")).to_have_text("So 1.")
 
 
 def test_real_trees_open_and_other_files_are_refused_by_line(models, visit, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -13,9 +14,11 @@ from tiny import QUESTIONS
 from branchwise.files import fingerprint, read_jsonl, write_json, write_jsonl
 from branchwise.search.declaration import METHODS
 from branchwise.tables import load_table, write_table
+from branchwise.workspace import layout
 from branchwise.workspace.create import init
 from branchwise.workspace.editing import change_params
-from branchwise.workspace.params import read_yaml
+from branchwise.workspace.params import Params, read_yaml
+from branchwise.workspace.run_plan import evaluations
 
 ANY_LABELS = {"alike_labels": "warn"}  # a random model may get nothing right
 
@@ -270,3 +273,18 @@ def test_each_papers_gpu_recipe_runs_at_toy_size(recipe, row, tmp_path, models):
     metrics = json.loads((tmp_path / "reports/metrics.json").read_text())
     assert [*metrics] == [*params["searches"]]
     assert all(found["problems"] == 3 and found["tokens"] > 0 for found in metrics.values())
+
+
+def test_each_command_of_the_report_gives_the_accuracy_that_it_states(smoke, cli, tmp_path):
+    shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
+    advice = re.findall(r"It solves ([\d.]+%).*\n  `branchwise (.*)`", cli("report").out)
+    assert advice
+    for stated, command in advice:
+        assert f"correct ({stated})" in cli(*shlex.split(command)).err
+    # On so few problems an accuracy tells little, so each run's solutions are compared too.
+    for name, own in evaluations(Params.load(layout.PARAMS)).items():
+        if own.settings.get("split", "test") == "test" and not own.settings.get("seeds"):
+            found = rows(cli("solve", "--search", name, "--input", "data/problems/test.jsonl").out)
+            stored = read_jsonl(own.folder / "results.jsonl")
+            assert [r["candidates"] for r in found] == [r["candidates"] for r in stored], name
+    assert "did you mean 'beam'" in cli("solve", "1 2 3 4", "--search", "baem", status=2).err

@@ -7,7 +7,7 @@ from statistics import fmean
 from branchwise.files import write_json
 from branchwise.journal import Journal
 from branchwise.reports.diagnostics import diagnose
-from branchwise.reports.runs import save_curves, save_run, voting_curves
+from branchwise.reports.runs import save_curves, save_run
 from branchwise.search.settings import SearchSettings
 from branchwise.solver.results import Tokens
 from branchwise.workspace import layout
@@ -53,12 +53,7 @@ def store(root, params, name, problems, status="ok", **validation):
     about = {"method": settings["method"], "settings": {"verifier": verifiers}, "seeds": [0]}
     about["split"] = settings.get("split", "test")
     if about["split"] == "test":  # validation agrees with it
-        votes = voting_curves({0: journal}, str.__eq__, SearchSettings(), (0, 1))["points"]
         about["validation"] = {"score": fmean(entry["row"]["correct"] for entry in journal)}
-        about["validation"]["votes"] = {
-            rule: [p["accuracy"] for p in votes if p["rule"] == rule]
-            for rule in ("majority", "weighted")
-        }
         about["validation"] |= validation
     save_run(root / evaluation.folder, about, {0: journal}, str.__eq__, False)
     if settings["method"] == "sample":

@@ -31,8 +31,10 @@ ColumnOption = Annotated[
 ]
 OutputOption = Annotated[Path | None, Option(metavar="FILE", help="Write JSON Lines here.")]
 InputOption = Annotated[Path | None, Option(metavar="FILE", help="A file of problems.")]
-LimitOption = Annotated[int | None, Option(metavar="N", min=1, help="Only the first N.")]
-SeedOption = Annotated[int | None, Option(metavar="N")]
+LimitOption = Annotated[
+    int | None, Option(metavar="N", min=1, help="Take only the first N problems.")
+]
+SeedOption = Annotated[int | None, Option(metavar="N", help="The seed of the sampling.")]
 PolicyOption = Annotated[str | None, Option(metavar="MODEL", help="A folder or a Hub id.")]
 VerifierOption = Annotated[
     list[str] | None,
@@ -42,13 +44,45 @@ VerifierOption = Annotated[
         "`self-certainty`, `public-tests` or `none`; repeat for an ensemble.",
     ),
 ]
-MethodOption = Annotated[str | None, Option(metavar="NAME", help="Such as beam or mcts-alpha.")]
+MethodOption = Annotated[
+    str | None, Option(metavar="NAME", help="A search method, such as beam or mcts-alpha.")
+]
 SetOption = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as width=8.")
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, such as width=8.")
 ]
 RoundOption = Annotated[
     str | None,
-    Option(metavar="NAME", help="Whose models, or 0; by default the best round on validation."),
+    Option(
+        metavar="NAME",
+        help="Use this round's models, or with 0 the first ones. By default, the best on validation.",
+    ),
+]
+PortOption = Annotated[int, Option(metavar="N", min=1, max=65535, help="The port to listen on.")]
+SearchOption = Annotated[
+    str | None, Option(metavar="NAME", help="A search of this workspace, as its report names it.")
+]
+RecipeOption = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="adapt, probe, custom, code, default or smoke; a paper's or an experiment's recipe; "
+        "or a .yaml file of your own.",
+    ),
+]
+ModelOption = Annotated[
+    str | None, Option("--model", metavar="MODEL", help="Your model: a folder or a Hub id.")
+]
+DataOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Your problems, with their answers.")
+]
+HoursOption = Annotated[
+    float | None, Option(metavar="H", help="The time to spend on improving it; 1 by default.")
+]
+ContextOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Text for every prompt, such as a schema.")
+]
+TeacherOption = Annotated[
+    str | None, Option(metavar="MODEL", help="A larger model for unsolved problems, or MODEL@URL.")
 ]
 BundleOption = Annotated[
     str | None, Option(metavar="DIR", help="A bundle's folder or Hub id, in place of a workspace.")
@@ -57,10 +91,12 @@ TrustOption = Annotated[
     bool, Option("--trust", help="Let the bundle run its code and call its servers.")
 ]
 AccuracyMarginOption = Annotated[
-    float | None, Option(metavar="SHARE", help="The loss allowed; 0.02 by default.")
+    float | None,
+    Option(metavar="SHARE", help="The loss of accuracy that is allowed; 0.02 by default."),
 ]
 TokenMarginOption = Annotated[
-    float | None, Option(metavar="SHARE", help="The rise allowed; 0.1 by default.")
+    float | None,
+    Option(metavar="SHARE", help="The rise in tokens that is allowed; 0.1 by default."),
 ]
 
 
@@ -82,39 +118,43 @@ def _before_any_command(
 
 
 @app.command()
+def run(
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="By default, the workspace that you are in.")
+    ] = None,
+    recipe: RecipeOption = None,
+    model: ModelOption = None,
+    data: DataOption = None,
+    column: ColumnOption = None,
+    hours: HoursOption = None,
+    grader: GraderOption = None,
+    context: ContextOption = None,
+    teacher: TeacherOption = None,
+) -> None:
+    """Run the pipeline, and print its conclusions. A new DIR is first made into a workspace."""
+    from branchwise.cli.run import run_pipeline
+    from branchwise.cli.workspaces import Wishes
+
+    wishes = Wishes(recipe, model, data, column, hours, grader, context, teacher)
+    raise typer.Exit(run_pipeline(folder, wishes))
+
+
+@app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    recipe: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="adapt, probe, custom, code, default or smoke; a paper's or an experiment's "
-            "recipe; or a .yaml file of your own.",
-        ),
-    ] = None,
-    model: Annotated[
-        str | None, Option("--model", metavar="MODEL", help="Your model: a folder or a Hub id.")
-    ] = None,
-    data: Annotated[
-        Path | None, Option(metavar="FILE", help="Your problems, with their answers.")
-    ] = None,
+    recipe: RecipeOption = None,
+    model: ModelOption = None,
+    data: DataOption = None,
     column: ColumnOption = None,
-    hours: Annotated[
-        float | None, Option(metavar="H", help="The time to spend on improving it; 1 by default.")
-    ] = None,
+    hours: HoursOption = None,
     grader: GraderOption = None,
-    context: Annotated[
-        Path | None, Option(metavar="FILE", help="Text for every prompt, such as a schema.")
-    ] = None,
-    teacher: Annotated[
-        str | None,
-        Option(metavar="MODEL", help="A larger model for unsolved problems, or MODEL@URL."),
-    ] = None,
+    context: ContextOption = None,
+    teacher: TeacherOption = None,
 ) -> None:
-    """Make a workspace in which `dvc repro` runs."""
-    from branchwise.cli.workspaces import run_init
+    """Make a workspace, whose settings you can change before you run it."""
+    from branchwise.cli.workspaces import Wishes, run_init
 
-    run_init(folder, recipe, model, data, column, hours, grader, context, teacher)
+    run_init(folder, Wishes(recipe, model, data, column, hours, grader, context, teacher))
 
 
 @app.command()
@@ -164,6 +204,7 @@ def solve(
     verifier: VerifierOption = None,
     method: MethodOption = None,
     settings: SetOption = None,
+    search: SearchOption = None,
     round: RoundOption = None,
     column: ColumnOption = None,
     grader: GraderOption = None,
@@ -178,13 +219,17 @@ def solve(
     if (question is None) == (input is None):
         raise InputError("give either a question or --input FILE")
     options.check_outputs(input, output, trees)
-    options.check_bundle_alone(bundle, task=task, policy=policy, verifier=verifier, round=round)
+    options.check_bundle_alone(
+        bundle, task=task, policy=policy, verifier=verifier, round=round, search=search
+    )
     workspace = None if bundle else options.workspace_for(task, policy, verifier)
     settings = [*(settings or ()), *[f"task.grader={grader}"] * bool(grader)]
     if bundle:
         solver = bundled_solver(bundle, trust, method, seed, options.assignments("--set", settings))
     else:
-        solver = build_solver(workspace, task, policy, verifier, method, seed, settings, round)
+        solver = build_solver(
+            workspace, task, policy, verifier, method, seed, settings, round, search
+        )
     if input is not None:
         solve_file(
             solver, input, options.columns_of(column, workspace, input), limit, output, trees
@@ -252,7 +297,8 @@ def curves(
     grader: GraderOption = None,
     column: ColumnOption = None,
     settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as normalise=odds.")
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting, such as normalise=odds."),
     ] = None,
     output: OutputOption = None,
 ) -> None:
@@ -334,8 +380,8 @@ def report(
 @app.command()
 def view(
     source: Annotated[str | None, Argument(metavar="[TREES]", help="A file, or a run.")] = None,
-    output: Annotated[Path, Option(metavar="FILE")] = Path("trees.html"),
-    limit: Annotated[int, Option(metavar="N", min=1, help="Most trees.")] = 200,
+    output: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("trees.html"),
+    limit: Annotated[int, Option(metavar="N", min=1, help="The most trees to show.")] = 200,
     wrong: Annotated[bool, Option("--wrong", help="Only problems that went wrong.")] = False,
 ) -> None:
     """Make an offline page of saved search trees."""
@@ -369,8 +415,10 @@ def compare(
 
 @app.command()
 def tune(
-    budget: Annotated[int, Option(metavar="TOKENS", min=1, help="Sampled tokens a problem.")],
-    trials: Annotated[int, Option(metavar="N", min=1)] = 30,
+    budget: Annotated[
+        int, Option(metavar="TOKENS", min=1, help="The tokens to sample for each problem.")
+    ],
+    trials: Annotated[int, Option(metavar="N", min=1, help="The settings to try.")] = 30,
     adopt: Annotated[bool, Option(help="Make the winner the recommended search.")] = True,
 ) -> None:
     """Find the best search for a budget on validation, and store it in params.yaml."""
@@ -381,24 +429,29 @@ def tune(
 
 @app.command()
 def serve(
-    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=1, max=65535)] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: PortOption = 8000,
     name: Annotated[
         str, Option(metavar="TEXT", help="The model's name in requests.")
     ] = "branchwise",
-    max_budget: Annotated[int, Option(metavar="TOKENS", min=1)] = _LIMITS.budget,
-    max_queue: Annotated[int, Option(metavar="N", min=0, help="Beyond the batch.")] = _LIMITS.queue,
+    max_budget: Annotated[
+        int, Option(metavar="TOKENS", min=1, help="The most tokens that a request may sample.")
+    ] = _LIMITS.budget,
+    max_queue: Annotated[
+        int, Option(metavar="N", min=0, help="The most requests that may wait.")
+    ] = _LIMITS.queue,
     max_bytes: Annotated[
-        int, Option(metavar="N", min=1, help="Of a request.")
+        int, Option(metavar="N", min=1, help="The largest size of a request.")
     ] = _LIMITS.request_bytes,
     max_seconds: Annotated[
-        float, Option(metavar="N", min=0.001, help="Of a request.")
+        float, Option(metavar="N", min=0.001, help="The longest time of a request.")
     ] = _LIMITS.seconds,
     max_rows: Annotated[
-        int, Option(metavar="N", min=1, help="Sequences of a request in one batch.")
+        int, Option(metavar="N", min=1, help="The most sequences of one request in a batch.")
     ] = _LIMITS.rows,
     max_stall: Annotated[
-        float, Option(metavar="SECONDS", min=0, help="Without progress, before /health fails.")
+        float,
+        Option(metavar="SECONDS", min=0, help="/health fails after so long without progress."),
     ] = _LIMITS.stall,
     seed: SeedOption = None,
     task: TaskOption = None,
@@ -406,6 +459,7 @@ def serve(
     verifier: VerifierOption = None,
     method: MethodOption = None,
     settings: SetOption = None,
+    search: SearchOption = None,
     round: RoundOption = None,
     bundle: BundleOption = None,
     trust: TrustOption = False,
@@ -416,18 +470,22 @@ def serve(
     """Serve search through OpenAI's API. The key, if any, is BRANCHWISE_API_KEY."""
     from branchwise.cli import options
     from branchwise.cli.serve import Serving, run_serve
-    from branchwise.cli.solve import build_solver, bundled_solver
+    from branchwise.cli.solve import build_solver, bundled_solver, round_of
 
-    options.check_bundle_alone(bundle, task=task, policy=policy, verifier=verifier, round=round)
+    options.check_bundle_alone(
+        bundle, task=task, policy=policy, verifier=verifier, round=round, search=search
+    )
     workspace = None if bundle else options.workspace_for(task, policy, verifier)
 
-    def solver_for(bundle: str | None, method: str | None = method, search: str = "") -> Any:
+    def solver_for(bundle: str | None, method: str | None = method, other: str = "") -> Any:
         if bundle:
             changes = options.assignments("--set", settings)
             return bundled_solver(bundle, trust, method, seed, changes)
-        if search:  # as the workspace has it, whatever the command line says of the server's own
-            return build_solver(workspace, task, policy, None, None, seed, None, round, search)
-        return build_solver(workspace, task, policy, verifier, method, seed, settings, round)
+        if other and workspace:  # as the workspace has it, with the models of the server's own
+            own = round_of(workspace, search, round, own_policy=policy is None)
+            return build_solver(workspace, task, policy, None, None, seed, None, own, other)
+        given = task, policy, verifier, method, seed, settings, round, search
+        return build_solver(workspace, *given)
 
     searches = [*workspace.params.searches] if workspace else []
     limits = Limits(max_budget, max_queue, max_bytes, max_seconds, max_rows, max_stall)
@@ -446,7 +504,7 @@ def doctor() -> None:
 
 @app.command()
 def flows(
-    port: Annotated[int, Option(metavar="N", min=1, max=65535)] = 4200,
+    port: PortOption = 4200,
     worker: Annotated[
         str | None, Option(metavar="POOLS", help="Only take stages: cpu, gpu or cpu,gpu.")
     ] = None,

@@ -31,7 +31,7 @@ SECONDS_TO_SHUT_DOWN = 5  # that requests in flight are given
 
 
 class Serving(NamedTuple):
-    # Of a bundle or None, and perhaps for a `method` or for one of the workspace's `searches`.
+    # Of a bundle or None, and perhaps for a `method` or an `other` of the workspace's searches.
     solver_for: Callable[..., Solver]
     searches: Sequence[str]
     name: str
@@ -43,7 +43,7 @@ class Serving(NamedTuple):
         solvers = {self.name: own}
         for search in (search for search in self.searches if search != self.name):
             try:
-                solvers[search] = own.with_search_of(self.solver_for(None, search=search))
+                solvers[search] = own.with_search_of(self.solver_for(None, other=search))
             except InputError as error:
                 notice(f"The search '{search}' is not served: {error}")
         defaults = functools.cache(lambda method: self.solver_for(bundle, method).settings)

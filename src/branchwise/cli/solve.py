@@ -10,6 +10,7 @@ from branchwise.files import write_jsonl
 from branchwise.journal import journal_beside
 from branchwise.models.cards import PolicyCard
 from branchwise.progress import notice
+from branchwise.rows import WHY_NO_ANSWER
 from branchwise.search.declaration import METHODS, declared
 from branchwise.search.usage import ignoring
 from branchwise.settings import unknown
@@ -21,17 +22,13 @@ from branchwise.tasks.cells import Columns
 from branchwise.tasks.prompts import POSING_KEYS
 from branchwise.tasks.reading import read_gradable
 from branchwise.workspace import layout
-from branchwise.workspace.rounds import Home
-from branchwise.workspace.run_plan import best_round, round_calibration
+from branchwise.workspace.run_plan import (
+    Evaluation,
+    best_round,
+    evaluation_named,
+    round_calibration,
+)
 from branchwise.workspace.solving import keeping_draws
-
-_WHY = {
-    "no_answer": "no finished solution states one",
-    "unfinished": "no path finished within depth and max_tokens",
-    "budget": "the budget ran out before any path finished; raise it, or lower the widths",
-    "too_long": "the question does not fit the model's context",
-    "unknown_tokens": "the question has words that the model's tokenizer lacks",
-}
 
 
 def build_solver(
@@ -46,7 +43,7 @@ def build_solver(
     search: str | None = None,
     keep_draws: bool = False,
 ) -> Solver:
-    """`search` is the workspace's entry to start from, in place of the recommended one."""
+    """`search` names the workspace's run to start from, in place of the recommended one."""
     given = options.assignments("--set", assigned)
     typed = [*given]
     task_settings = options.task_settings(workspace, task)
@@ -55,23 +52,17 @@ def build_solver(
         given["method"] = method
     if verifiers:
         given["verifier"] = [name for name in verifiers if name != "none"]
-    usual = workspace and workspace.params.run(search or workspace.params.recommended).method
-    SolverSettings.parse(({"method": usual} if usual else {}) | given, where="--set")
+    if search and not workspace:
+        raise InputError("--search names a search of a workspace, so run this in one")
+    start = workspace and _start(workspace, search, round, given, own_policy=policy is None)
+    usual = {"method": start.settings["method"]} if start and "method" in start.settings else {}
+    SolverSettings.parse(usual | given, where="--set")
 
-    if workspace:
-        if search:
-            defaults = workspace.params.search_settings(search)
-        else:
-            defaults = _defaults(workspace, given, own_policy=policy is None)
-        home = _best_home(workspace, round) if policy is None or round else Home()
-        if "calibration" in defaults and home != Home():  # a round has its own
-            defaults["calibration"] = round_calibration(
-                workspace.params, home.root.name, workspace.root
-            )
-        defaults = keeping_draws(defaults, workspace.root) if keep_draws else defaults
-        given = workspace.params.solver_arguments(defaults | given, workspace.root, home.verifiers)
+    if workspace and start:
+        defaults = keeping_draws(start.settings, workspace.root) if keep_draws else start.settings
+        given = workspace.params.solver_arguments(defaults | given, workspace.root, start.verifiers)
         seed = workspace.params.seed if seed is None else seed
-        policy = policy or _workspace_policy(workspace, defaults.get("policy"), home)
+        policy = policy or _workspace_policy(workspace, start.policy)
         if workspace.params.rungs and (card := PolicyCard.find(policy)):  # it learned its own
             task_settings |= {key: card.task[key] for key in card.task.keys() & POSING_KEYS}
     if policy is None:
@@ -100,21 +91,45 @@ def _take_posing(given: dict[str, Any]) -> dict[str, Any]:
     return {key.removeprefix("task."): given.pop(key) for key in posing}
 
 
-def _workspace_policy(workspace: options.Workspace, named: str | None, home: Home) -> str:
-    """`named` is a search's own policy."""
-    if named and not layout.is_output(named):
-        return str(folder) if (folder := workspace.root / named).is_dir() else named
-    if not (folder := workspace.root / (named or home.policy)).is_dir():
+def _workspace_policy(workspace: options.Workspace, policy: Path) -> str:
+    if (folder := workspace.root / policy).is_dir():
+        return str(folder)
+    if layout.is_output(str(policy)):
         raise InputError(f"{folder} is not there yet: run `dvc repro`, or name a --policy")
-    return str(folder)
+    return str(policy)
 
 
-def _best_home(workspace: options.Workspace, round: str | None) -> Home:
-    """The models of the round asked for, or else of the best one on validation."""
-    params = workspace.params
+def round_of(
+    workspace: options.Workspace, search: str | None, round: str | None, own_policy: bool
+) -> str:
+    """Whose models run, or 0. Unless a round or a search is named, the best on validation."""
+    root, params = workspace
     if round not in (None, "0", *params.rounds):
         raise InputError(unknown("round", str(round), ["0", *params.rounds]))
-    return params.home(None if round == "0" else round or best_round(params, workspace.root))
+    if search and "/" in search:
+        if round:
+            raise InputError(f"--search {search} names its models, so leave out --round")
+        return owner if (owner := search.partition("/")[0]) in params.rounds else "0"
+    return round or (best_round(params, root) if own_policy and not search else None) or "0"
+
+
+def _start(
+    workspace: options.Workspace,
+    search: str | None,
+    round: str | None,
+    given: dict[str, Any],
+    own_policy: bool,
+) -> Evaluation:
+    """The settings and the models that the options then change."""
+    root, params = workspace
+    named = round_of(workspace, search, round, own_policy)
+    own = None if named == "0" else named
+    name = search or params.recommended
+    start = evaluation_named(params, name, None if "/" in name else own)
+    settings = dict(start.settings) if search else _defaults(workspace, given, own_policy)
+    if own and "calibration" in settings:  # a round has its own
+        settings["calibration"] = round_calibration(params, own, root)
+    return start._replace(settings=settings)
 
 
 def _defaults(
@@ -145,7 +160,7 @@ def solve_one(solver: Solver, question: str, output: Path | None, trees: Path | 
     if output:
         write_jsonl(output, [result.row()])
     if result.status != "ok":
-        print(f"No answer: {_WHY[result.status]}.")
+        print(f"No answer: {WHY_NO_ANSWER[result.status]}.")
         return
     told = "" if result.answer == result.solution else f"\n\nAnswer: {result.answer}"
     print(printable(f"{result.solution}{told}"))
@@ -171,7 +186,7 @@ def solve_file(
         options.emit((entry["row"] for entry in journal), output)
         verdicts = Counter(entry["row"]["correct"] for entry in journal)
         statuses = Counter(entry["row"]["status"] for entry in journal)
-    for status in filter(statuses.get, _WHY):
-        notice(f"{statuses[status]} of {len(problems)} have no answer: {_WHY[status]}")
+    for status in filter(statuses.get, WHY_NO_ANSWER):
+        notice(f"{statuses[status]} of {len(problems)} have no answer: {WHY_NO_ANSWER[status]}")
     if graded := verdicts[True] + verdicts[False]:
         notice(f"{verdicts[True]} of {graded} correct ({verdicts[True] / graded:.1%})")

@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml.scalarstring import LiteralScalarString
 
@@ -25,17 +25,22 @@ from branchwise.workspace.params import Params
 from branchwise.workspace.template import why_outdated
 
 
-def run_init(
-    folder: Path,
-    recipe: str | None,
-    model: str | None,
-    data: Path | None,
-    column: list[str] | None,
-    hours: float | None = None,
-    grader: str | None = None,
-    context: Path | None = None,
-    teacher: str | None = None,
-) -> None:
+class Wishes(NamedTuple):
+    """The options from which `init` and `run` make a workspace."""
+
+    recipe: str | None = None
+    model: str | None = None
+    data: Path | None = None
+    column: list[str] | None = None
+    hours: float | None = None
+    grader: str | None = None
+    context: Path | None = None
+    teacher: str | None = None
+
+
+def planned(wishes: Wishes) -> tuple[str | None, dict[str, Any]]:
+    """The recipe, and the changes to it."""
+    recipe, model, data, column, hours, grader, context, teacher = wishes
     columns = columns_of(column, None, None)
     if (model or data) and recipe in (None, "custom"):
         first = _first_row(data, columns) if data and not grader else {}
@@ -64,7 +69,11 @@ def run_init(
         )
     if data:
         _check_problems(data, settings, columns, grader)
-    if not create.init(folder, recipe, changes, data):
+    return recipe, changes
+
+
+def run_init(folder: Path, wishes: Wishes) -> None:
+    if not create.init(folder, *planned(wishes), wishes.data):
         print(f"{folder} is a workspace already.")
         if reason := why_outdated(folder):
             notice(f"warning: {reason}")
@@ -75,7 +84,7 @@ def run_init(
         steps.append("branchwise fetch")
     absent = [path for path in files if not (_benchmark(path) or (folder / path).exists())]
     steps += [f"# put your problems in {path}" for path in absent]
-    print("\n  ".join(["Made the workspace. Next:", *steps, "dvc repro"]))
+    print("\n  ".join(["Made the workspace. Next:", *steps, "branchwise run"]))
 
 
 def _model_name(option: str, model: str) -> str:

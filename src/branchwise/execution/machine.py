@@ -28,6 +28,10 @@ status=$?
 echo $status > "$0.status"
 exit $status
 """
+DVC_ADVICE = re.compile(
+    r"(Updating|Generating) lock file|To (track the changes|enable auto staging)|Use `dvc push`"
+    r"|\s+(git add|dvc config core.autostage) |WARNING: '.*' is empty"
+)
 LINES_KEPT = 200
 BRANCHWISE = [sys.executable, "-m", "branchwise"]
 
@@ -100,7 +104,8 @@ class Machine:
             lines: deque[str] = deque(maxlen=LINES_KEPT)
             for line in filter(None, map(str.rstrip, process.stdout or ())):
                 lines.append(line)
-                log(line)
+                if not DVC_ADVICE.match(line):
+                    log(line)
             process.wait()
         if self.cancelled.is_set():
             raise Cancelled

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from branchwise.files import Row
-from branchwise.reports.conclusions import Conclusion, Scale, interval_of, verdict
+from branchwise.reports.conclusions import Conclusion, Scale, command_for, interval_of, verdict
 from branchwise.reports.metrics import is_graded
 from branchwise.reports.options import RULES, rule_of
 from branchwise.reports.tables import Table, change_of
@@ -36,7 +37,7 @@ def gain_from_format(new: Sequence[Row], old: Sequence[Row]) -> float:
     return sum(row["correct"] and row["question"] in unread for row in graded) / len(graded)
 
 
-def recommendation(name: str, run: Row, rungs: Mapping[str, Row]) -> Conclusion:
+def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path) -> Conclusion:
     rule, kept = rule_of(run), [name for name, rung in rungs.items() if rung["kept"]]
     how = "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
     how += f" of {count}" if rule != "greedy" and (count := run["settings"].get("n")) else ""
@@ -54,7 +55,7 @@ def recommendation(name: str, run: Row, rungs: Mapping[str, Row]) -> Conclusion:
         text += (
             f"the best, '{best}', solved {choices[best]['score']:.1%} against {own['score']:.1%}."
         )
-    return Conclusion("What to use", text)
+    return Conclusion("What to use", text, command_for(name, problems))
 
 
 def training(rungs: Mapping[str, Row]) -> Conclusion:

@@ -1,7 +1,9 @@
 """What the results say, in a few sentences. Every claim of a difference rests on its interval."""
 
 import math
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -22,9 +24,14 @@ Interval = tuple[float, float, float]  # a figure, and the ends of its 95% inter
 class Conclusion(NamedTuple):
     topic: str
     text: str
+    command: str = ""  # that does what it advises
 
     def __str__(self) -> str:
-        return f"{self.topic}: {self.text}"
+        return f"{self.topic}: {self.text}" + (f"\n  `{self.command}`" if self.command else "")
+
+
+def command_for(search: str, problems: Path) -> str:
+    return shlex.join(["branchwise", "solve", "--search", search, "--input", problems.as_posix()])
 
 
 class Scale(NamedTuple):
@@ -51,18 +58,23 @@ def interval_of(versus: Row) -> Interval:
     return versus[measure], versus[f"{measure}_low"], versus[f"{measure}_high"]
 
 
-def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
-    """The best on validation within each of three budgets, from the cheapest's to the dearest's.
+def what_to_use(
+    options: Sequence[Option], used: str, problems: Path, scale: Scale
+) -> list[Conclusion]:
+    """The best run on validation within each of three budgets, from the cheapest to the dearest.
 
     Unless the first option, which is the recommended search, ran there too, nothing is chosen.
+    `used` is the run that `solve` and `serve` take by themselves.
     """
 
-    def told(best: Option) -> str:
-        level = f"It {scale.level(best.mean)} with {best.tokens:,.0f} tokens."
-        return f"Use {best.name}. {level}{_against_baselines(best, options, scale)}"
+    def told(topic: str, best: Option) -> Conclusion:
+        text = f"Use {best.called}. It {scale.level(best.mean)} with {best.tokens:,.0f} tokens."
+        text += _against_baselines(best, options, scale)
+        text += " solve and serve use it by default." * (best.name == used)
+        return Conclusion(topic, text, command_for(best.name, problems))
 
     if options[0].validation is None:
-        return [Conclusion("Recommended in params.yaml", told(options[0]))]
+        return [told("Recommended in params.yaml", options[0])]
     tried = sorted(
         (o for o in options if o.validation is not None), key=lambda o: o.rule != "greedy"
     )
@@ -75,14 +87,15 @@ def what_to_use(options: Sequence[Option], scale: Scale) -> list[Conclusion]:
         budget = _rounded_up(most * (least / most) ** (1 - third / 3))
         best = tried[choose(showings, budget)]
         chosen[best.name] = best, [*chosen.get(best.name, (best, [], 0))[1], size], budget
-    return [
-        Conclusion(
-            f"{'Any' if len(sizes) == 3 else ' or '.join(sizes).capitalize()} budget, "
-            f"up to {budget:,} tokens per problem",
-            told(best),
-        )
-        for best, sizes, budget in chosen.values()
-    ]
+    found = []
+    for best, sizes, budget in chosen.values():
+        size = "Any" if len(sizes) == 3 else " or ".join(sizes).capitalize()
+        found.append(told(f"{size} budget, up to {budget:,} tokens per problem", best))
+    if used not in chosen and (own := next((one for one in options if one.name == used), None)):
+        text = f"Without --search, solve and serve use {own.called}, because params.yaml "
+        text += f"recommends it. It {scale.level(own.mean)} with {own.tokens:,.0f} tokens."
+        found.append(Conclusion("The default", text, command_for(used, problems)))
+    return found
 
 
 def _rounded_up(tokens: float) -> int:
@@ -94,7 +107,10 @@ def _against_baselines(best: Option, options: Sequence[Option], scale: Scale) ->
     rivals = {}
     if best.rule != "greedy" and (plain := [o for o in options if o.rule == "greedy"]):
         rivals["greedy decoding"] = plain[0]
-    votes = sorted((o for o in options if o.rule == "majority"), key=lambda one: one.tokens)
+    votes = sorted(
+        (o for o in options if o.rule == "majority" and "/" not in o.name),
+        key=lambda one: one.tokens,
+    )
     if best.rule not in ("greedy", "majority") and votes:
         vote = next((one for one in votes if one.tokens >= EQUAL_TOKENS * best.tokens), votes[-1])
         rivals[f"a majority vote with {vote.tokens:,.0f} tokens"] = vote
@@ -102,8 +118,11 @@ def _against_baselines(best: Option, options: Sequence[Option], scale: Scale) ->
     for name, rival in rivals.items():
         gain = best.less(rival)
         differing = sum(one != rival.outcomes.get(q, one) for q, one in best.outcomes.items())
-        said = verdict(gain) if differing >= LEAST_DIFFERING else TOO_CLOSE
-        text += f" Against {name} it is {said}: {scale.change(gain)}."
+        if differing < LEAST_DIFFERING:
+            problems = f"{differing} problem{'s' * (differing != 1)}"
+            text += f" It differs from {name} on only {problems}, which is too few to tell."
+        else:
+            text += f" Against {name} it is {verdict(gain)}: {scale.change(gain)}."
     return text
 
 
@@ -163,11 +182,11 @@ def trust(name: str, diagnostics: Row) -> Conclusion:
         )
     else:
         judgement = "It can be trusted on problems like these."
-    interval = f" ({low:.0%} to {high:.0%})" if low < high else ""
+    interval = f" ({low:.1%} to {high:.1%})" if low < high else ""
     return Conclusion(
         topic,
         f"{judgement} On validation it scores a right solution above a wrong one of the same "
-        f"problem {auroc:.0%} of the time{interval}, where chance is 50%.",
+        f"problem {auroc:.1%} of the time{interval}, where chance is 50%.",
     )
 
 
@@ -177,7 +196,8 @@ def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> 
     unfound, unpicked = failures["unsampled"], failures["pruned"] + failures["outvoted"]
     cut = fmean(row["status"] in ("budget", "unfinished") for row in rows)
     if not unfound + unpicked:
-        return Conclusion(topic, "Nothing, as it solves every problem. Try a smaller budget.")
+        remedy = "Test it on harder ones" if run["method"] == "greedy" else "Try a smaller budget"
+        return Conclusion(topic, f"Nothing, as it solves every problem. {remedy}.")
     if cut >= (unfound + unpicked) / 2:
         return Conclusion(
             topic,

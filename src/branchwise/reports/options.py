@@ -1,4 +1,4 @@
-"""The ways to answer that a report can choose among: each run, and each smaller vote within one."""
+"""The ways to answer that a report can advise, and the majority votes that it sets them against."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -13,12 +13,17 @@ RULES = {"majority": "majority vote", "weighted": "weighted vote", "best": "best
 
 
 class Option(NamedTuple):
-    name: str  # in a sentence
+    name: str  # of its run
     rule: str  # `greedy`, a rule of voting, or `search`
     tokens: float  # sampled per problem
     outcomes: Mapping[str, float]  # by question: the chance of a right answer, or the reward
     validation: float | None = None  # its result there, which alone may decide a choice
     groups: Mapping[str, int] = {}  # by question
+    kind: str = ""  # of search, in words
+
+    @property
+    def called(self) -> str:
+        return f"the search '{self.name}'" + (f" ({self.kind})" if self.kind else "")
 
     @property
     def mean(self) -> float:
@@ -41,23 +46,24 @@ def rule_of(run: Row) -> str:
     return str(settings.get("aggregate") or ("weighted" if verified else "majority"))
 
 
-def options_of(name: str, run: Row, rows: Sequence[Row], solved: Mapping[str, Row]) -> list[Option]:
-    """The run comes first. `solved` has, by rule, each problem's chance with 1, 2, ... samples."""
-    rule, first_seed, validation = rule_of(run), rows[: run["problems"]], run.get("validation", {})
+def options_of(
+    name: str, run: Row, rows: Sequence[Row], solved: Mapping[str, Row], validation: float | None
+) -> list[Option]:
+    """The run, and then each majority vote of its samples, which no command would repeat.
+
+    `solved` has, by rule, each problem's chance with 1, 2, ... samples.
+    """
+    rule, first_seed = rule_of(run), rows[: run["problems"]]
     questions = [row["question"] for row in first_seed]
     groups = dict(zip(questions, groups_in(first_seed), strict=True))
     outcomes = by_question(rows, MEASURES["reward" if "reward" in run else "accuracy"])
     kind = "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
-    called = f"the search '{name}' ({kind})"
-    found = [Option(called, rule, run["tokens"], outcomes, validation.get("score"), groups)]
+    kind += f", with the models of round '{name.partition('/')[0]}'" * ("/" in name)
+    found = [Option(name, rule, run["tokens"], outcomes, validation, groups, kind)]
     a_sample = fmean(row["tokens"]["sampled"] / max(len(row["verdicts"]), 1) for row in first_seed)
-    for own in filter(solved.get, dict.fromkeys(["majority", rule])):
-        how = "" if own == rule else " and aggregate: majority"
-        known = {q: chances for q, chances in zip(questions, solved[own], strict=True) if chances}
-        scores = dict(enumerate(validation.get("votes", {}).get(own, ()), 1))
-        for n, chances in enumerate(zip(*known.values(), strict=True), 1):
-            if own != rule or n * a_sample < 0.95 * run["tokens"]:  # or it is the run itself
-                outcomes = dict(zip(known, chances, strict=True))
-                called = f"the search '{name}' with n: {n}{how} ({RULES[own]})"
-                found.append(Option(called, own, n * a_sample, outcomes, scores.get(n), groups))
+    chances = zip(questions, solved.get("majority") or (), strict=False)
+    known = {question: own for question, own in chances if own and "/" not in name}
+    for n, each in enumerate(zip(*known.values(), strict=True), 1):
+        outcomes = dict(zip(known, each, strict=True))
+        found.append(Option("", "majority", n * a_sample, outcomes, groups=groups))
     return found

@@ -1,6 +1,7 @@
 """A search run as it is stored: a row a problem and seed, optionally its trees, and a summary."""
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ from branchwise.tasks.samples import samples_of
 
 FORMAT_VERSION = 1
 RESULTS, TREES, SUMMARY = "results.jsonl", "trees.jsonl", "summary.json"
+UNANSWERED = "unanswered-trees.jsonl"
+WRONG_SHOWN = 50  # in a report
 CURVES = "curves.json"
 _TOKEN_COUNTS = {
     "tokens": "sampled",
@@ -65,8 +68,11 @@ def save_run(
         columns["reward"] = reward(rows := list(rows))
         rows = (row | {"reward": own} for row, own in zip(rows, columns["reward"], strict=True))
     write_jsonl(folder / RESULTS, rows)
+    trees = (entry["tree"] | {"seed": seed} for seed, entry in entries() if entry.get("tree"))
     if with_trees:
-        write_jsonl(folder / TREES, (entry["tree"] | {"seed": seed} for seed, entry in entries()))
+        write_jsonl(folder / TREES, trees)
+    elif some := [*itertools.islice(trees, WRONG_SHOWN)]:
+        write_jsonl(folder / UNANSWERED, some)
 
     asked = []
     for _, entry in entries():

@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from branchwise.errors import InputError
 from branchwise.files import Row, check_version, read_jsonl
 from branchwise.reports.pages import write_page
-from branchwise.reports.runs import RESULTS, TREES
+from branchwise.reports.runs import RESULTS, TREES, UNANSWERED
+from branchwise.rows import WHY_NO_ANSWER
 from branchwise.search.export import FORMAT_VERSION
 
 MAX_TREE_BYTES = 64 << 20
@@ -23,7 +25,7 @@ class _Node(BaseModel):
     text: str
     value: float | None
     deviation: float | None
-    prior: float
+    prior: float | None
     visits: int
     q: float | None
     finished: bool
@@ -38,13 +40,20 @@ class _Tree(BaseModel):
     method: str
     correct: bool | None = None
     seed: int | None = None
+    status: str = "ok"
     chosen: int | None
+    right: list[int] = []
     solutions: list[int]
     nodes: list[_Node] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        named = [self.chosen, *self.solutions, *(node.merged_into for node in self.nodes)]
+        named = [
+            self.chosen,
+            *self.solutions,
+            *self.right,
+            *(node.merged_into for node in self.nodes),
+        ]
         parents = ((at, node.parent) for at, node in enumerate(self.nodes))
         if any(not 0 <= (index or 0) < len(self.nodes) for index in named) or any(
             parent is not None and not 0 <= parent < at for at, parent in parents
@@ -62,21 +71,21 @@ def write_viewer(source: Path, page: Path, limit: int, only_wrong: bool) -> int:
     return len(trees)
 
 
-def write_trees_of(run: Path, rows: Sequence[Row], page: Path) -> None:
+def write_trees_of(run: Path, rows: Sequence[Row], page: Path, report: str) -> None:
     """The trees of some of a run's rows: those that it saved, or else ones of their candidates."""
     wanted = {(row["id"], row["seed"]) for row in rows}
-    if (run / TREES).is_file():
-        trees = (tree for tree in _read(run / TREES) if (tree.id, tree.seed) in wanted)
-    else:
-        whole = read_jsonl(run / RESULTS)
-        trees = (_of_candidates(row) for row in whole if (row["id"], row["seed"]) in wanted)
-    _write(page, f"Wrong answers of {run.name}", [*map(_compact, trees)])
+    files = filter(Path.is_file, [run / TREES, run / UNANSWERED])
+    saved = (tree for file in files for tree in _read(file))
+    kept = {(tree.id, tree.seed): tree for tree in saved if (tree.id, tree.seed) in wanted}
+    own = (row for row in read_jsonl(run / RESULTS) if (row["id"], row["seed"]) in wanted)
+    trees = (kept.get((row["id"], row["seed"])) or _of_candidates(row) for row in own)
+    _write(page, f"Wrong answers of {run.name}", [*map(_compact, trees)], report)
 
 
 def _of_candidates(row: Row) -> _Tree:
     """Each candidate as a path of its lines, with its score on the last."""
-    blank: Row = dict.fromkeys(["value", "deviation", "q", "merged_into"])
-    blank |= {"prior": 1, "visits": 0, "finished": False, "pruned": False, "rollout": True}
+    blank: Row = dict.fromkeys(["value", "deviation", "prior", "q", "merged_into"])
+    blank |= {"visits": 0, "finished": False, "pruned": False, "rollout": True}
     nodes, ends, chosen = (
         [blank | {"parent": None, "text": row["question"], "rollout": False}],
         [],
@@ -88,7 +97,9 @@ def _of_candidates(row: Row) -> _Tree:
         nodes[-1] |= {"value": candidate["score"], "finished": candidate["answer"] is not None}
         ends.append(len(nodes) - 1)
         chosen = chosen or (ends[-1] if candidate["solution"] == row["solution"] else None)
-    about = {key: row[key] for key in ("id", "correct", "seed")} | {"method": "candidates"}
+    about = {key: row[key] for key in ("id", "correct", "seed", "status")}
+    right = [end for end, one in zip(ends, row["candidates"], strict=True) if one["correct"]]
+    about |= {"method": "candidates", "right": right}
     return _Tree(format_version=FORMAT_VERSION, nodes=nodes, solutions=ends, chosen=chosen, **about)
 
 
@@ -96,8 +107,9 @@ def _compact(tree: _Tree) -> Row:
     return tree.model_dump(exclude={"nodes"}) | {"nodes": [[*vars(n).values()] for n in tree.nodes]}
 
 
-def _write(page: Path, title: str, trees: Sequence[Row]) -> None:
-    write_page(page, "viewer.html", title=title, trees=trees, fields=[*_Node.model_fields])
+def _write(page: Path, title: str, trees: Sequence[Row], report: str = "") -> None:
+    data = {"fields": [*_Node.model_fields], "trees": trees, "reasons": WHY_NO_ANSWER}
+    write_page(page, "viewer.html", title=title, data=data, report=quote(report))
 
 
 def _read(source: Path) -> Iterator[_Tree]:

@@ -14,7 +14,7 @@ from branchwise.search.node import Node
 from branchwise.search.requests import T
 from branchwise.search.tree import Tree
 from branchwise.solver.results import Candidate, Result, Tokens
-from branchwise.solver.trees import SavedTree
+from branchwise.solver.trees import KeepTree, SavedTree
 from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task, Verdict
@@ -66,7 +66,7 @@ class Judge:
         self,
         done: Done[list[Node]],
         unanswered: Status,
-        keep_tree: bool = False,
+        keep_tree: KeepTree = False,
         verdicts: Sequence[Verdict] = (),
     ) -> Result:
         """`unanswered` is its status if no solution is finished. `verdicts` may be known."""
@@ -87,9 +87,12 @@ class Judge:
             )
             status = "no_answer" if any(node.finished for node in solutions) else unanswered
         record = None
-        if keep_tree:
+        if keep_tree and not (keep_tree == "without candidates" and candidates):
             chosen_node = None if winner is None else solutions[winner]
-            about = {"id": problem.id, "correct": chosen.correct}
+            right = [
+                node.index for node, one in zip(solutions, candidates, strict=True) if one.correct
+            ]
+            about = {"id": problem.id, "correct": chosen.correct, "status": status, "right": right}
             record = SavedTree(about | tree_record(tree, solutions, chosen_node))
         result = Result(
             id=problem.id,

@@ -14,6 +14,7 @@ from branchwise.search.requests import Search, T
 from branchwise.search.tree import Tree
 from branchwise.solver.results import Result
 from branchwise.solver.solver import Solver
+from branchwise.solver.trees import KeepTree
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.ungraded import UngradedCount
 
@@ -23,7 +24,7 @@ def solve_resumably(
     problems: Sequence[Problem],
     journal_path: Path,
     label: str,
-    keep_trees: bool = False,
+    keep_trees: KeepTree = False,
 ) -> Journal:
     """A journal of `row`, `tree` and `seconds` a problem."""
     journal = Journal(journal_path, solver.identity(problems, keep_trees))

@@ -28,6 +28,7 @@ from branchwise.solver.results import Result
 from branchwise.solver.scoring import scoring
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.supply import Supply
+from branchwise.solver.trees import KeepTree
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Turn
 from branchwise.tasks.grading.grader import Grader
@@ -167,16 +168,18 @@ class Solver:
             self.models.identity, self.settings, self.task, self.seed, problems, *more
         )
 
-    def solve(self, question: Question, *, keep_tree: bool = False) -> Result:
+    def solve(self, question: Question, *, keep_tree: KeepTree = False) -> Result:
         return self.solve_many([question], keep_tree=keep_tree)[0]
 
-    def solve_many(self, questions: Iterable[Question], *, keep_tree: bool = False) -> list[Result]:
+    def solve_many(
+        self, questions: Iterable[Question], *, keep_tree: KeepTree = False
+    ) -> list[Result]:
         """Results in the order of the questions, which are searched together."""
         results = dict(self.as_completed(questions, keep_tree=keep_tree))
         return [results[index] for index in range(len(results))]
 
     def as_completed(
-        self, questions: Iterable[Question], *, keep_tree: bool = False
+        self, questions: Iterable[Question], *, keep_tree: KeepTree = False
     ) -> Iterator[tuple[int, Result]]:
         """Each question's position and result, as soon as its search ends."""
         if isinstance(questions, str | Mapping):
@@ -298,7 +301,7 @@ class Solver:
         return "unknown_tokens" if self.engine.policy.codec.unknown in prompt else None
 
     def result(
-        self, done: Done[list[Node]], keep_tree: bool = False, verdicts: Sequence[Verdict] = ()
+        self, done: Done[list[Node]], keep_tree: KeepTree = False, verdicts: Sequence[Verdict] = ()
     ) -> Result:
         unpaid = done.tree.tokens_left <= 0 or (self.settings.shares_budget and not done.output)
         unanswered = self.refusal(done.tree.root.step.tokens) or (

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
 MOST_SHOWN = 500
+KeepTree = bool | Literal["without candidates"]  # of such a search, nothing else would be left
 
 
 class SavedTree(dict[str, Any]):

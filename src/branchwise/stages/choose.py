@@ -15,10 +15,8 @@ from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.stages.evaluation import Rewards, Searched, evaluate, rewards_of
 from branchwise.stages.runtime import StageRun
 from branchwise.workspace import layout
-from branchwise.workspace.run_plan import evaluations
+from branchwise.workspace.run_plan import ON_VALIDATION, evaluations
 from branchwise.workspace.sections import SearchRun, candidates
-
-ON_VALIDATION = {"split": "validation", "only": None, "seeds": None, "save_trees": False}
 
 
 def main(run: StageRun) -> None:

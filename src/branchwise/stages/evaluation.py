@@ -12,6 +12,7 @@ from branchwise.journal import Journal
 from branchwise.rows import SolveRow
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.solver import Solver
+from branchwise.solver.trees import KeepTree
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
@@ -52,9 +53,10 @@ def evaluate(params: Params, name: str, evaluation: Evaluation, scratch: Path) -
     if evaluation.policy == layout.POLICY:
         replay_stored(solver, params, run.split)
 
+    keep_trees: KeepTree = run.save_trees or "without candidates"
     journals = {
         seed: solve_resumably(
-            solver.variant(seed), problems, scratch / name / str(seed), name, run.save_trees
+            solver.variant(seed), problems, scratch / name / str(seed), name, keep_trees
         )
         for seed in run.seeds or [params.seed]
     }

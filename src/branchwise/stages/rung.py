@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from branchwise.files import Row, atomic, read_versioned, write_json, write_jsonl
+from branchwise.files import Row, atomic, write_json, write_jsonl
 from branchwise.progress import notice
 from branchwise.reports.metrics import showing_in
 from branchwise.solver.choosing import Showing, choose
@@ -65,15 +65,11 @@ def judge(climb: Climb, record: Row, untouched: Row) -> Row:
     }
 
 
-def _spent(earlier: Mapping[str, Row]) -> float:
-    trials = (read_versioned(file, 1) for file in layout.TRIALS.glob("*.json"))
-    return float(sum(one.get("took", 0) for one in [*trials, *earlier.values()]))
-
-
 def main(run: StageRun) -> None:
     params, name = run.params, run.entry
     names, held = [*params.rungs], len(load_problems(layout.VALIDATION))
-    earlier = rungs.records({one: params.rungs[one] for one in names[: names.index(name)]})
+    before = {one: params.rungs[one] for one in names[: names.index(name)]}
+    earlier, so_far = rungs.records(before), timing.spent(before)
     record: Row = {"format_version": rungs.FORMAT_VERSION, "kept": False}
     with run.resumable() as scratch, atomic(layout.RUNGS / name) as folder:
         folder.mkdir(exist_ok=True)
@@ -86,7 +82,7 @@ def main(run: StageRun) -> None:
             return dict(climbed[kept]["validation"] if kept else untouched)
 
         pace = Pace(*validated(earlier)["pace"])
-        seconds = timing.rung_seconds(params, name, _spent(earlier), pace, held)
+        seconds = timing.rung_seconds(params, name, so_far, pace, held)
         seconds -= held * pace.seconds([1])
         climb = Climb(run, earlier, scratch, seconds)
         lesson = plan_lesson(climb)
@@ -106,6 +102,6 @@ def main(run: StageRun) -> None:
     if name == names[-1] and params.rollouts.problems is None:
         climbed = earlier | {name: record}
         is_solved = validated(climbed)["score"] == 1  # no search could then be chosen
-        spent = 3600 * params.hours if is_solved else _spent(climbed)
+        spent = 3600 * params.hours if is_solved else so_far + record["took"]
         sizes |= timing.after_rungs(params, spent, Pace(*validated(climbed)["pace"]), held)
     change_params(Path(), sizes)

@@ -70,7 +70,7 @@ def init(
 
     `changes` to the recipe have dotted keys, and a copy of `data` becomes the training file.
     """
-    if _is_workspace(folder) and recipe is None and not changes:
+    if is_workspace(folder) and recipe is None and not changes:
         make_folders(folder)
         return False
     if folder.is_file():
@@ -201,12 +201,12 @@ def _set_up_git_and_dvc(folder: Path, params: Params, plugins: list[str]) -> Non
 def find_workspace() -> Path | None:
     """The workspace around the working directory, as a relative path."""
     for levels, folder in enumerate([Path.cwd(), *Path.cwd().parents]):
-        if _is_workspace(folder):
+        if is_workspace(folder):
             return Path(*[".."] * levels)
     return None
 
 
-def _is_workspace(folder: Path) -> bool:
+def is_workspace(folder: Path) -> bool:
     return all(
         (folder / name).is_file() for name in (layout.PARAMS, "dvc.yaml", "stages/search.py")
     )

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned
+from branchwise.settings import unknown
 from branchwise.solver.choosing import Showing, choose
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
@@ -12,6 +14,7 @@ from branchwise.workspace.rungs import policy_of
 from branchwise.workspace.sections import candidates
 
 START = Home()
+ON_VALIDATION = {"split": "validation", "only": None, "seeds": None, "save_trees": False}
 _SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
 _SHARED_BY_GREEDY |= {"thinking_budget", "least_thinking", "json_schema"}
 
@@ -35,7 +38,7 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
         policy = Path(run.policy) if run.policy else START.policy
         plan[name] = Evaluation(layout.RUNS / name, settings, policy, versus=run.versus)
     search = plan[params.recommended].settings | {"save_trees": False}
-    validation = search | {"split": "validation", "only": None, "seeds": None}
+    validation = search | ON_VALIDATION
     shared = _SHARED_BY_GREEDY | params.ENGINE_KEYS
     greedy = {key: search[key] for key in search.keys() & shared} | {"method": "greedy"}
 
@@ -53,6 +56,7 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
             "greedy": (greedy, new.policy, new.verifiers, number, f"{first}/start-greedy"),
             "search": (search, new.policy, new.verifiers, number, before),
             "validation": (validation, new.policy, new.verifiers, number),
+            "greedy-validation": (greedy | ON_VALIDATION, new.policy, new.verifiers, number),
         }
         if params.iteration.evaluate.cross and not params.recommends_probe:
             runs["old-policy"] = search, old.policy, new.verifiers, number, before
@@ -70,6 +74,20 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
             del runs["search"]
         add(name, layout.BASELINE_REPORTS, runs)
     return plan
+
+
+def evaluation_named(params: Params, name: str, round: str | None = None) -> Evaluation:
+    """One of the runs. An entry of `searches` may take a round's models, also as ROUND/SEARCH."""
+    plan, (owner, _, search) = evaluations(params), name.partition("/")
+    if name not in plan and owner in params.rounds and search in params.searches:
+        name, round = search, owner
+    if name not in plan:
+        raise InputError(unknown("search", name, plan))
+    if not round:
+        return plan[name]
+    home = params.home(round)
+    policy = plan[name].policy if params.run(name).policy else home.policy
+    return plan[name]._replace(policy=policy, verifiers=home.verifiers)
 
 
 def choice_of(name: str, root: Path = Path()) -> Row:
@@ -110,7 +128,8 @@ def validation_scores(params: Params, root: Path = Path()) -> dict[str | None, f
     scores: dict[str | None, float] = {}
     for name, evaluation in evaluations(params).items():
         owner, _, run = name.partition("/")
-        if run.endswith("validation") and (figures := _summary(root / evaluation.folder)):
+        is_its_search = run in ("validation", "start-validation")
+        if is_its_search and (figures := _summary(root / evaluation.folder)):
             score = figures["reward"] if figures["accuracy"] is None else figures["accuracy"]
             scores[owner if run == "validation" else None] = score
     return scores

@@ -1,12 +1,14 @@
 """How `hours` becomes sizes. The trial and the rungs write them into params.yaml."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from branchwise.files import Row
+from branchwise.files import Row, read_versioned
 from branchwise.rows import SolveRow
 from branchwise.search.methods.sample import SAMPLES
+from branchwise.workspace import layout
 from branchwise.workspace.params import Params
+from branchwise.workspace.rungs import Rung, records
 from branchwise.workspace.sections import SearchRun, candidates
 
 STAGE_SECONDS = 3  # that DVC and a stage take to start, with nothing to do
@@ -59,6 +61,12 @@ def held_out_sizes(params: Params, pace: Pace) -> dict[str, int]:
     each = pace.seconds([*_choosing_samples(params), *[1] * (1 + len(params.rungs))])
     affordable = int(VALIDATION_SHARE * 3600 * params.hours / max(each, 1e-6))
     return {"validation": max(affordable, LEAST_VALIDATION), "test": max(affordable, LEAST_TEST)}
+
+
+def spent(climbed: Mapping[str, Rung]) -> float:
+    """The seconds of the trial, and of those among these rungs that have run."""
+    trials = (read_versioned(file, 1) for file in layout.TRIALS.glob("*.json"))
+    return float(sum(one.get("took", 0) for one in [*trials, *records(climbed).values()]))
 
 
 def _seconds_left(params: Params, spent: float, rungs_to_come: int) -> float:

@@ -7,6 +7,10 @@ function linked(tree, fields) {
     fields.forEach((name, at) => (node[name] = row[at]));
     return node;
   });
+  for (let node = nodes[tree.chosen]; node; node = nodes[node.parent]) {
+    node.chosen = true;
+    if (node.merged_into !== null) promote(node, nodes);
+  }
   // Nodes are stored in the order of their creation, so an expansion is a run of siblings.
   const expanded = [undefined];
   for (const node of nodes) {
@@ -18,8 +22,16 @@ function linked(tree, fields) {
     markThinking(node);
   }
   for (const index of tree.solutions) nodes[index].candidate = true;
-  for (let node = nodes[tree.chosen]; node; node = node.above) node.chosen = true;
+  for (const index of tree.right) nodes[index].right = true;
   return { nodes, expanded };
+}
+
+// A merged group is shown as the member that the chosen solution has, with the group's figures.
+function promote(member, nodes) {
+  const head = nodes[member.merged_into];
+  for (const node of nodes) if (node === head || node.merged_into === head.index) node.merged_into = member.index;
+  for (const name of ["value", "prior", "visits", "q", "pruned"]) [member[name], head[name]] = [head[name], member[name]];
+  member.merged_into = null;
 }
 
 function markThinking(node) {
@@ -38,12 +50,15 @@ function gather(nodes, frame, withCopies, withThinking) {
   const roots = [], born = nodes.filter((node) => node.frame <= frame);
   for (const node of nodes) {
     Object.assign(node, { row: null, children: [], copies: 0, hidden: 0, taken: false, twins: null });
+    Object.assign(node, { shownRight: false, continued: Infinity }); // the second is an expansion
   }
   for (const node of born) {
     const home = (node.home = node.above?.row);
     node.row = withCopies ? node : nodes[node.merged_into] ?? twinOf(node, home);
     node.row.copies += 1;
     node.row.taken ||= !!node.chosen;
+    node.row.shownRight ||= !!node.right;
+    if (home) home.continued = Math.min(home.continued, node.frame);
     if (node.row === node) (home?.children ?? roots).push(node);
   }
   const rank = (node) => (node.taken ? Infinity : node.value ?? -Infinity);

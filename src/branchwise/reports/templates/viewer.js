@@ -1,7 +1,7 @@
 // The list of rows, the controls, and the address that remembers them.
 const ROW_HEIGHT = 24, REPLAY_MILLISECONDS = 500, MOST_INDENT = 20, ADDRESS_MILLISECONDS = 100;
 const SWITCHES = ["wrong", "merged", "thinking"];
-const { fields, trees } = JSON.parse($("data").textContent);
+const { fields, trees, reasons } = JSON.parse($("data").textContent);
 let tree, nodes = [], expanded = [], shown = [], range, selected, replay, addressing, byPointer;
 
 const frame = () => +$("frame").value;
@@ -24,14 +24,21 @@ function listProblems() {
 function openProblem() {
   stopReplay();
   tree = trees[$("problem").value];
-  ({ nodes, expanded } = linked(tree ?? { nodes: [], solutions: [] }, fields));
+  ({ nodes, expanded } = linked(tree ?? { nodes: [], solutions: [], right: [] }, fields));
   const values = nodes.map((node) => node.value).filter((value) => value !== null);
   range = values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [0, 1]);
   $("frame").max = expanded.length - 1;
   $("frame").value = expanded.length - 1;
   document.body.classList.toggle("wrong", tree?.correct === false);
+  $("note").textContent = noteOn(tree);
   selected = nodes[0];
   arrange();
+}
+
+function noteOn(one) {
+  const reason = reasons[one?.status] ? `There is no answer, because ${reasons[one.status]}.` : "";
+  const kept = one?.method === "candidates" ? "Only the candidates were kept; save_trees keeps every step." : "";
+  return `${reason} ${kept}`.trim();
 }
 
 function arrange() {
@@ -52,9 +59,11 @@ function fate(node) {
   if (isExpanding(node)) return "expanding";
   if (node === rowOf(nodes[tree.chosen]) && !replaying()) return "chosen";
   if (node.merged_into !== null) return "merged";
-  if (node.pruned) return "pruned";
-  if (node.candidate) return "candidate";
-  return node.finished ? "finished" : node.rollout ? "rollout" : "";
+  if (node.shownRight) return "right";
+  if (node.pruned && !replaying()) return "pruned";
+  if (node.candidate && !replaying()) return "candidate";
+  if (node.finished) return "finished";
+  return node.rollout && tree.method !== "candidates" ? "rollout" : "";
 }
 
 // Only the rows in view exist, so the size of the tree does not matter.
@@ -72,7 +81,7 @@ function draw() {
     value.style.setProperty("--share", `${(100 * ((node.value ?? low) - low)) / (high - low)}%`);
     row.append(step, element("span", node.copies > 1 ? `×${node.copies}` : "", "figure"), value);
     row.append(element("span", figure(node.deviation), "figure"));
-    row.append(element("span", node.visits || "", "figure"), element("span", fate(node), "fate"));
+    row.append(element("span", visitsOf(node), "figure"), element("span", fate(node), "fate"));
     Object.assign(row, { id: `node-${node.index}`, role: "treeitem", ariaLevel: node.level + 1 });
     row.ariaSelected = node === selected;
     if (node.children.length) row.ariaExpanded = !node.folded;
@@ -114,8 +123,13 @@ function recall() {
   for (const name of SWITCHES) $(name).checked = place.has(name);
   const seeded = (one) => !place.has("seed") || `${one.seed}` === place.get("seed");
   tree = trees.find((one) => one.id === place.get("problem") && seeded(one));
+  const isUnknown = place.has("problem") && !tree;
   listProblems();
   openProblem();
+  if (isUnknown) {
+    $("note").textContent = `This page has no problem “${place.get("problem")}”, so it shows the first one.`;
+    return;
+  }
   if (place.has("expansion")) $("frame").value = place.get("expansion");
   selected = nodes[place.get("node")] ?? selected;
   arrange();

@@ -22,6 +22,8 @@ from branchwise.workspace.run_plan import best_round, evaluations
 from branchwise.workspace.rungs import RECORD
 from branchwise.workspace.template import why_outdated
 
+TWINS = {"search": "validation", "greedy": "greedy-validation"}  # of a round, on validation
+
 
 class Findings:
     """Of whatever has run so far."""
@@ -118,11 +120,12 @@ class Findings:
     def conclusions(self) -> list[Conclusion]:
         main, params = self.metrics[self.main], self.params
         scale = Scale(rewarded="reward" in main)
+        problems = layout.PROBLEMS / f"{main['split']}.jsonl"
         if self.rungs and (used := self.metrics.get(self.used)):
-            found = [adapting.recommendation(self.used, used, self.rungs)]
+            found = [adapting.recommendation(self.used, used, self.rungs, problems)]
             found += [adapting.training(self.rungs), *adapting.without_skill(used)]
         else:
-            found = conclusions.what_to_use(self._options(), scale)
+            found = conclusions.what_to_use(self._options(), self.used, problems, scale)
         if versus_last := self.metrics.get(self.used, {}).get("versus_last"):
             found.append(since_last(versus_last, scale))
         for round in reversed(params.last_chain):
@@ -136,18 +139,33 @@ class Findings:
         settings = main["settings"]
         used_verifiers = [*settings.get("verifier", ()), settings.get("outcome_verifier") or ""]
         names = [Path(one).name for one in used_verifiers if Path(one).name in self.verifiers]
-        found += [conclusions.trust(n, self.verifiers[n]) for n in names or [*self.verifiers][:1]]
+        if main["method"] == "greedy" and self.rungs:  # which no verifier has a say in
+            names = []
+        elif not names:
+            names = [*self.verifiers][:1]
+        found += [conclusions.trust(name, self.verifiers[name]) for name in names]
         if not scale.rewarded:
             found.append(conclusions.limit(self.main, main, self.rows(self.main), self._passes()))
         return conclusions.left_out(self.stale) + conclusions.too_few(main["problems"]) + found
 
     def _options(self) -> list[Option]:
-        """Of the first models. What later ones add is a conclusion of its own."""
-        names = [
-            name for name in self.comparable if name in self.params.searches or name == self.main
+        """The searches of the first models, and the two of each round."""
+        scores = {
+            name: self.metrics[name].get("validation", {}).get("score")
+            for name in self.comparable
+            if name in self.params.searches or name == self.main
+        }
+        for round, (run, twin) in itertools.product(self.params.rounds, TWINS.items()):
+            name, tried = f"{round}/{run}", self.metrics.get(f"{round}/{twin}")
+            if name in self.comparable and tried:
+                scores[name] = tried.get("reward", tried["accuracy"])
+        return [
+            option
+            for name, score in scores.items()
+            for option in options_of(
+                name, self.metrics[name], self.rows(name), load_solved(self.folders[name]), score
+            )
         ]
-        runs = ((n, self.metrics[n], self.rows(n), load_solved(self.folders[n])) for n in names)
-        return [option for run in runs for option in options_of(*run)]
 
     def _passes(self) -> list[float]:
         """From a pool that cost about as much as the main run, or none."""

@@ -12,19 +12,18 @@ from branchwise.reports.charts import Chart, Point
 from branchwise.reports.metrics import score
 from branchwise.reports.options import RULES
 from branchwise.reports.pages import write_page
-from branchwise.reports.runs import TREES, load_curves
+from branchwise.reports.runs import TREES, WRONG_SHOWN, load_curves
 from branchwise.reports.terms import TERMS
 from branchwise.reports.viewer import write_trees_of
 from branchwise.stages.report.findings import Findings
 from branchwise.workspace import layout
 
 CROSSED = ("/old-policy", "/old-verifiers", "/start-greedy")  # too many for the charts of cost
-WRONG_SHOWN = 50
 STEPS_CALIBRATED = 5
 LINES = RULES | {"pass": "any sample is right"}
 CAVEAT = (
     "Brackets hold 95% intervals. What to use is chosen on validation problems, and never on those "
-    "that the figures come from."
+    "that the figures come from. Each command repeats its figure, and `serve` takes --search too."
 )
 
 
@@ -46,6 +45,11 @@ class Report(Findings):
     def measure(self) -> str:
         return "mean reward" if self.params.reward.model else "accuracy %"
 
+    @property
+    def _subject(self) -> str:
+        task, file = self.params.task.name, self.params.data.files.get("train")
+        return Path(file).name if task == "custom" and file else task
+
     def summary(self) -> str:
         """The conclusions, for a terminal."""
         return "\n".join(f"- {conclusion}" for conclusion in self.conclusions)
@@ -53,11 +57,11 @@ class Report(Findings):
     def write_page(self, path: Path) -> None:
         """The trees that it links to go into a second page beside it."""
         trees = path.with_stem(f"{path.stem}-trees")
-        write_trees_of(self.folders[self.main], self._wrong()[:WRONG_SHOWN], trees)
+        write_trees_of(self.folders[self.main], self._wrong()[:WRONG_SHOWN], trees, path.name)
         write_page(
             path,
             "report.html",
-            title=f"Results on {self.params.task.name}",
+            title=f"Results on {self._subject}",
             introduction=self._introduction(),
             conclusions=self.conclusions,
             caveat=CAVEAT,
@@ -203,7 +207,7 @@ class Report(Findings):
         main, model = self.metrics[self.main], self.params.base.model
         return (
             f"{model or 'A model trained from scratch'} was run on "
-            f"{main['problems']} {main['split']} problems of the task {self.params.task.name}."
+            f"{main['problems']} {main['split']} problems of {self._subject}."
         )
 
     def _wrong(self) -> list[Row]:
