@@ -34,7 +34,7 @@ def _row(option: Any) -> str:
     names = [] if option.param_type_name == "argument" else option.opts + option.secondary_opts
     written = " ".join(filter(None, [" / ".join(names), option.metavar]))
     has_default = option.default is not None and not isinstance(option.default, bool)
-    meaning = [option.help, has_default and f"The default is `{option.default}`."]
+    meaning = [option.help, f"The default is `{option.default}`." if has_default else ""]
     return f"| `{written}` | {' '.join(filter(None, meaning))} |"
 
 

@@ -54,7 +54,7 @@ RoundOption = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="Use this round's models, or with 0 the first ones. By default, the best on validation.",
+        help="Use this round's models, or with 0 the first. By default, the best on validation.",
     ),
 ]
 PortOption = Annotated[int, Option(metavar="N", min=1, max=65535, help="The port to listen on.")]

@@ -71,7 +71,7 @@ class ResponseReply:
         events += self._open("message")
         for item in response["output"]:
             (part,), place = item["content"], self._place(item["type"])
-            done = {"text": part["text"]} | ({"logprobs": []} if "annotations" in part else {})
+            done: Row = {"text": part["text"]} | ({"logprobs": []} if "annotations" in part else {})
             events += self._event(f"response.{part['type']}.done", **done, **place)
             events += self._event("response.content_part.done", part=part, **place)
             index = place["output_index"]
@@ -81,7 +81,8 @@ class ResponseReply:
     def _delta(self, kind: str, text: str) -> str:
         if not text:
             return ""
-        opening, more = self._open(kind), {"logprobs": []} if kind == "message" else {}
+        opening = self._open(kind)
+        more: Row = {"logprobs": []} if kind == "message" else {}
         name = f"response.{PARTS[kind]}.delta"
         return opening + self._event(name, delta=text, **more, **self._place(kind))
 
@@ -111,7 +112,7 @@ class ResponseReply:
         item, part = {"id": self._id(kind), "type": kind}, {"type": PARTS[kind], "text": text}
         if kind == "reasoning":
             return item | {"summary": [], "content": [part]}
-        content = [part | {"annotations": []}]
+        content: list[Row] = [part | {"annotations": []}]
         return item | {"role": "assistant", "status": status, "content": content}
 
     def _event(self, kind: str, **fields: Any) -> str:

@@ -122,7 +122,8 @@ class Servers:
     def call(self, attempt: Callable[[Any], T], cancelled: Callable[[], bool] = bool) -> T:
         failures = 0
         for turn in itertools.count(next(self._turns)):
-            client, pacer = (own[turn % len(own)] for own in (self._clients, self._pacers))
+            at = turn % len(self._clients)
+            client, pacer = self._clients[at], self._pacers[at]
             if (start := pacer.wait(cancelled)) is None:
                 raise ServerError("the request was cancelled")
             try:
