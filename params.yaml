@@ -111,7 +111,7 @@ searches:
              select: thompson}
   best-first: {method: best-first, n: 8, root_width: 60, width: 12, verifier: value,
                aggregate: best, merge: embedding, embedder: steps}
-  widening: {method: widening, root_width: 6, width: 2, verifier: value}
+  widening: {method: widening, root_width: 6, width: 2, verifier: value, aggregate: best}
 
 recommended: best-first
 

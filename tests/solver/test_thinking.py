@@ -13,6 +13,7 @@ from branchwise import Solver
 from branchwise.search.declaration import METHODS
 from branchwise.server.texts import Parted
 from branchwise.tasks.format import STATED_ANSWER, Codec, Ending, StepFormat
+from branchwise.tasks.registry import TaskSettings, load_task
 from branchwise.tasks.thinking import OTHER_MARKS, split_thinking
 
 THOUGHT = "<think>\nThe answer is 4.\nNo, it is 5.\n</think>\n\nThe answer is 5."
@@ -82,6 +83,14 @@ def test_a_model_that_is_told_not_to_think_says_so_once(reciter, capsys):
     assert "<think>" in quiet.engine.policy.codec.prompt_text("q")
     assert "<think>" not in thinker.engine.policy.codec.prompt_text("q")
     assert (thinker.task.format.separator, thinker.settings.depth) == ("\n\n", None)
+
+
+@pytest.mark.parametrize("task", ["gsm8k", "mawps", "prontoqa"])
+def test_examples_without_thinking_are_left_out_unless_they_are_asked_for(task):
+    def shots(**settings):
+        return load_task(TaskSettings(name=task, **settings)).format.shots
+
+    assert shots() > 0 and shots(thinking=True) == 0 and shots(thinking=True, shots=1) == 1
 
 
 ENDLESS = {"": "<think>\n" + "Hm.\n" * 99, "</think>\n\n": "The answer is 5."}

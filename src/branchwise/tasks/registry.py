@@ -18,6 +18,7 @@ from branchwise.tasks.grading.programs import CodeGrader
 from branchwise.tasks.grading.structures import fields_of
 from branchwise.tasks.sandbox.running import ProgramLimits
 from branchwise.tasks.task import Task
+from branchwise.tasks.thinking import OPEN
 from branchwise.tasks.ungraded import RARE
 
 GYM_PREFIX, GYM = "reasoning-gym/", "branchwise.tasks.gym:ReasoningGym"
@@ -90,7 +91,7 @@ class TaskSettings(Settings):
     its own end, and any other also at a line that states the answer."""
     thinking: bool | None = None
     """Whether the chat template lets the model think. Steps then default to paragraphs of at least
-    200 characters."""
+    200 characters, and a built-in task's examples are left out, as they show no thinking."""
     chat: bool | None = None
     """Whether to use the chat template. Unset, it is used if the tokenizer has one."""
     system: str | None = None
@@ -104,6 +105,9 @@ class TaskSettings(Settings):
         changes = self.model_dump(include=set(StepFormat.model_fields), exclude_none=True)
         if self.examples is not None:
             changes.setdefault("shots", len(self.examples))
+        # A model follows examples that answer at once, and then does not think at all.
+        if self.thinking and not all(OPEN in one.solution for one in base.examples):
+            changes.setdefault("shots", 0)
         if self.thinking and self.separator is None:
             changes = PARAGRAPHS | changes
         return StepFormat.parse(base.model_dump() | changes, where="task")
