@@ -147,3 +147,17 @@ def test_a_solver_does_not_change(models):
     with pytest.raises(AttributeError, match="does not change"):
         solver.seed = 1
     assert (solver.variant(1).seed, solver.seed) == (1, 0)
+
+
+def test_a_solver_takes_over_models_only_if_they_are_loaded_alike(models):
+    def after_a_vote(*given, **settings):
+        (first := Solver(*models(), method="sample", n=2, max_tokens=8)).solve("q")
+        engine, own = first.engine, Solver(*given, max_tokens=8, **settings)
+        alone = Solver(*given, max_tokens=8, **settings).solve("q").row()
+        taken = own.after(first)
+        assert taken.solve("q").row() == alone
+        return taken.engine is engine
+
+    assert after_a_vote(*models(), method="beam", batch=3, temperature=0.3)
+    assert not after_a_vote(models()[0]) and not after_a_vote(*models(), dtype="bfloat16")
+    assert not after_a_vote(*models(), task={"prompt": "{question}?"})

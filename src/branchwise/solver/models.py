@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from branchwise.engine.model_settings import POLICY_STATES
 from branchwise.errors import InputError
 from branchwise.files import fingerprint
+from branchwise.search.settings import SearchSettings
 from branchwise.solver.identity import sampler_identity, sampling_code
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.format import StepFormat
@@ -36,6 +37,13 @@ class Models:
         return DrawStore(
             folder / f"{fingerprint(self.identity, sampling_code(self._settings))}.sqlite"
         )
+
+    def is_like(self, other: "Models") -> bool:
+        def loaded(one: Models) -> object:
+            settings = one._settings.model_dump(exclude={*SearchSettings.model_fields, "batch"})
+            return one._policy, one._format, settings
+
+        return loaded(self) == loaded(other)
 
     def load(self, search: SolverSettings) -> "Engine":
         """The engine, with all that this search needs of it."""

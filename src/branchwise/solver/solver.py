@@ -132,6 +132,14 @@ class Solver:
         search = wanted.model_dump(include={*SearchSettings.model_fields, *verifiers, "embedder"})
         return self._with(settings=SolverSettings.parse(own.model_dump() | search))
 
+    def after(self, other: "Solver") -> Self:
+        """This solver, which takes over the other's models if they are alike, or closes them."""
+        if other.models.engine and self.models.is_like(other.models):
+            other.engine.reset()
+            return self._with(models=other.models)
+        other.close()
+        return self
+
     def with_grader(self, grader: Grader) -> Self:
         """A calibration holds only for the kind of answer that it was fitted to."""
         task, settings = copy.copy(self.task), self.settings

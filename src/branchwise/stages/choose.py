@@ -27,16 +27,15 @@ def main(run: StageRun) -> None:
     choice: Row = {"format_version": 1}
     with run.resumable() as scratch:
         # All are searched before any is read, so that shards take part in each.
-        tried = {
-            rival: evaluate(
-                params,
-                f"{rival} on validation",
-                evaluation._replace(settings=own | ON_VALIDATION, stands_for=entry.split),
-                scratch,
+        entries = rivals or {name: evaluation.settings}
+        plan = {
+            f"{rival} on validation": evaluation._replace(
+                settings=own | ON_VALIDATION, stands_for=entry.split
             )
-            for rival, own in (rivals or {name: evaluation.settings}).items()
+            for rival, own in entries.items()
             if rivals or entry.calibrate or is_an_option
         }
+        tried = dict(zip(entries, evaluate(params, plan, scratch).values(), strict=False))
         if tried:
             choice |= _choice(tried, entry, rewards_of(params))
     if rivals:

@@ -1,7 +1,7 @@
 """Running one search on one split, for the stages that choose and those that measure."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +40,21 @@ def rewards_of(params: Params) -> Rewards | None:
     return None if task.checkable else Outcomes(task, params.reward_in(), []).rewards
 
 
-def evaluate(params: Params, name: str, evaluation: Evaluation, scratch: Path) -> Searched:
+def evaluate(params: Params, plan: Mapping[str, Evaluation], scratch: Path) -> dict[str, Searched]:
+    """Runs that follow each other on the same models load them once."""
+    searched: dict[str, Searched] = {}
+    last = None
+    for name, evaluation in plan.items():
+        searched[name] = _evaluate(params, name, evaluation, scratch, last)
+        last = searched[name].solver
+    if last:
+        last.close()
+    return searched
+
+
+def _evaluate(
+    params: Params, name: str, evaluation: Evaluation, scratch: Path, last: Solver | None
+) -> Searched:
     run = SearchRun.parse(evaluation.settings)
     arguments = params.solver_arguments(evaluation.settings, verifiers=evaluation.verifiers)
     problems = load_problems(layout.PROBLEMS / f"{run.split}.jsonl")
@@ -50,6 +64,7 @@ def evaluate(params: Params, name: str, evaluation: Evaluation, scratch: Path) -
     if not (problems := [p for p in problems if re.search(run.only or "", p.question)]):
         raise InputError(f"searches.{name}.only: no question of {run.split} matches")
     solver = stage_solver(params, evaluation.policy, arguments, params.seed, run.split)
+    solver = solver.after(last) if last else solver
     if evaluation.policy == layout.POLICY:
         replay_stored(solver, params, run.split)
 
@@ -60,7 +75,6 @@ def evaluate(params: Params, name: str, evaluation: Evaluation, scratch: Path) -
         )
         for seed in run.seeds or [params.seed]
     }
-    solver.close()
     unset = set() if "keep_draws" in arguments else {"keep_draws"}
     about = {
         "method": run.method,

@@ -29,7 +29,7 @@ def main(run: StageRun) -> None:
             notice(f"warning: searches.{owner}: {warning}")
     with run.resumable() as scratch:
         # All are searched before any is stored, so that shards take part in each.
-        searched = {name: evaluate(params, name, one, scratch) for name, one in plan.items()}
+        searched = evaluate(params, plan, scratch)
         for name, (about, journals, solver) in searched.items():
             settings, equivalent = SearchRun.parse(plan[name].settings), solver.task.equivalent
             if settings.calibrate and name not in params.searches:  # that fit is of other models

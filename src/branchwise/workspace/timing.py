@@ -12,7 +12,7 @@ from branchwise.workspace.rungs import Rung, records
 from branchwise.workspace.sections import SearchRun, candidates
 
 STAGE_SECONDS = 3  # that DVC and a stage take to start, with nothing to do
-LOADING_SECONDS = 4  # of a model
+LOADING_SECONDS, VLLM_SECONDS = 4, 40  # for a model to load
 STAGES_BEFORE, STAGES_AFTER = 6, 8  # the rungs, without `choose`
 VALIDATION_SHARE = 0.25  # of the time, for all that is sampled of the validation problems
 ROLLOUT_SHARE = 0.12  # that is left for the verifier's training problems, at least
@@ -72,8 +72,9 @@ def spent(climbed: Mapping[str, Rung]) -> float:
 def _seconds_left(params: Params, spent: float, rungs_to_come: int) -> float:
     """For sampling and training."""
     stages = STAGES_BEFORE + len(params.rungs) + STAGES_AFTER + len(params.searches)
-    loadings = 3 + len(_validation_runs(params)) + rungs_to_come
-    return 3600 * params.hours - spent - STAGE_SECONDS * stages - LOADING_SECONDS * loadings
+    loadings = 3 + len(params.searches) + rungs_to_come
+    loading = VLLM_SECONDS if params.rollouts.sampling.get("backend") == "vllm" else LOADING_SECONDS
+    return 3600 * params.hours - spent - STAGE_SECONDS * stages - loading * loadings
 
 
 def rung_seconds(params: Params, name: str, spent: float, pace: Pace, held: int) -> float:
