@@ -30,6 +30,11 @@ def notice(message: str) -> None:
     _print(NOTICE_MARK, printable(message))
 
 
+def aside(message: str) -> None:
+    """A notice that `branchwise run` leaves to its log."""
+    console.print(printable(message))
+
+
 def _print(mark: str, text: str) -> None:
     console.print(textwrap.indent(text, mark) if WATCHED in os.environ else text)
 

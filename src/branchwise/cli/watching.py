@@ -57,7 +57,7 @@ class Watcher:
         """Tell of the stage that has just ended."""
         if self._name:
             seconds = duration(time.monotonic() - self._began)
-            notice(f"{self._name:<16} {seconds:>6}  {self._place():<22} {self._result}".rstrip())
+            notice(f"{self._name:<17} {seconds:>6}  {self._place():<26}  {self._result}".rstrip())
         self._name = self._result = ""
 
     def last_words(self) -> list[str]:

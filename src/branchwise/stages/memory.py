@@ -8,7 +8,7 @@ import torch
 from branchwise.errors import InputError
 from branchwise.models.loading import adapter_chain, load_config, pick_device
 from branchwise.models.size import BYTES, billions_of_weights
-from branchwise.progress import notice
+from branchwise.progress import aside
 from branchwise.runtime.process import visible_devices
 from branchwise.training.settings import Optimisation
 from branchwise.workspace.params import Params
@@ -70,4 +70,4 @@ def check_memory(params: Params) -> None:
             f"which has {have:.0f}. Use a smaller base.model, `lora` with `weights: bfloat16`, "
             "`compute.fsdp` on more devices, or a smaller `dtype`."
         )
-    notice(f"{part} needs the most memory: {need:.1f} GB and its batches, of {have:.0f} GB")
+    aside(f"{part} needs the most memory: {need:.1f} GB and its batches, of {have:.0f} GB")

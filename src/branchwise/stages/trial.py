@@ -11,7 +11,7 @@ from branchwise.data.lessons import golds_are_replies
 from branchwise.errors import InputError
 from branchwise.files import Row, write_json
 from branchwise.models.loading import load_tokenizer
-from branchwise.progress import notice, progress
+from branchwise.progress import aside, notice, progress
 from branchwise.search.keys import problem_key
 from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
@@ -273,6 +273,6 @@ def main(run: StageRun) -> None:
     changes, figures = run_trial(params, params.trials[run.entry])
     if changes:
         change_params(Path(), changes)
-        notice(f"trial: {', '.join(changes)} are now in {layout.PARAMS}, where you can change them")
+        aside(f"trial: {', '.join(changes)} are now in {layout.PARAMS}, where you can change them")
     figures["took"] = run.seconds
     write_json(layout.TRIALS / f"{run.entry}.json", {"format_version": 1} | figures)
