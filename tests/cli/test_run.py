@@ -55,7 +55,8 @@ def test_other_options_than_a_workspaces_own_are_refused(cli, models, tmp_path, 
     command = ["run", "w", "--model", models()[0], "--data", file, "--hours", 2]
     assert "name a folder" in cli("run", status=2).err
     assert "give --model and --data" in cli("run", "w", status=2).err
-    cli(*command, status=7), cli(*command, status=7), cli("run", "w", status=7)
+    cli(*command, status=7), cli(*command, status=7), cli("run", "w", "--hours", 2, status=7)
+    assert "whatever the --recipe" in cli("run", "w", "--recipe", "smoke", status=7).err
     assert "another `hours`" in cli(*command[:-1], 3, status=2).err
     write_problems(file, lambda _: 2, 30)
     assert "has other problems" in cli(*command, status=2).err

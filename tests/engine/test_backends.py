@@ -122,7 +122,7 @@ def test_confidence_comes_from_a_servers_top_log_probabilities(solver):
     expected = [value.mean for value in local.score([(leaf, Meter()) for leaf in leaves])]
     assert [leaf.value for leaf in leaves] == pytest.approx(expected, abs=0.002) and leaves
     # Text from elsewhere is asked about token by token.
-    served.engine.policy.tops = Tops()
+    served.engine.policy.tops = Tops(len(served.engine.policy.codec.tokenizer))
     again = served.engine.verifier.score([(leaf, Meter()) for leaf in leaves])
     assert [value.mean for value in again] == pytest.approx(expected, abs=0.002)
 

@@ -7,7 +7,8 @@ import torch
 from tiny import QUESTIONS
 
 from branchwise import Problem, Solver
-from branchwise.engine.confidence import certainty_from_top, lowest_mean
+from branchwise.engine.confidence import lowest_mean
+from branchwise.engine.tops import certainty_from_top
 from branchwise.models.loading import load_model
 
 

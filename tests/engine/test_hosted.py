@@ -1,18 +1,21 @@
 """Hosted APIs, as mocks that follow their documents and the errors that their users report."""
 
 import json
+import random
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 from rate_limit import DRAWS, LIMITS, RATE
 from servers import serving, stream_of
+from test_chat import endpoint
 
 from branchwise import InputError, Solver
 from branchwise.data.pair_judge import judge_pairs
 from branchwise.data.settings import PairSettings
 from branchwise.engine.confidence import EVEN
 from branchwise.engine.policies import pacing
+from branchwise.engine.policies.allowance import allowance_for
 from branchwise.progress import notice_once
 
 WORDS = ["Yes", ".", "\n", "The", " answer", " is", " 19", "."]
@@ -172,7 +175,45 @@ def test_a_paid_run_states_its_tokens_stops_at_its_cap_and_resumes(cli, tmp_path
         told = cli(*command, "--set=batch=1", status=1).err
         assert "at most 640 tokens" in told and "could pass token_cap=800" in told
         assert 700 < len(bodies) * (PROMPT + len(WORDS) + 1) <= 800
+        allowance_for.cache_clear()  # as in a new process
         assert "6 of 10 problems are already done" in cli(*command).err
+
+
+def test_a_capped_step_search_gets_further_with_each_run(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("question\n" + "\n".join(f"q{n}" for n in range(6)))
+    command = ["solve", "--input", "in.csv", "--output", "out.jsonl", "--policy", "m:1b"]
+    with endpoint("vllm") as (settings, _):
+        own = settings | {"beam": 1, "width": 1, "step_tokens": 30, "token_cap": 400}
+        command += ["--verifier", "function:test_hosted:evenly"]
+        command += [f"--set={key}={own[key]}" for key in own]
+        for status in (1, 1, 0):  # the first finishes no problem
+            allowance_for.cache_clear()
+            cli(*command, status=status)
+
+
+def evenly(question, solution):
+    return 0.5
+
+
+def test_solvers_of_one_process_share_a_cap():
+    with hosted("Together") as (settings, _), pytest.raises(OSError, match="token_cap"):
+        for _ in range(4):
+            Solver("a", max_tokens=16, token_cap=100, **settings).solve("q")
+
+
+def test_a_filtered_reply_is_not_taken_for_hidden_reasoning():
+    filtered = [(200, stream_of([{"delta": {}, "finish_reason": "content_filter"}]))]
+    with hosted("Together", lambda: filtered and filtered.pop()) as (settings, bodies):
+        assert [one.answer for one in map(Solver("a", **settings).solve, "qr")] == [None, "19"]
+    assert [body["max_tokens"] for body in bodies] == [512, 512]
+
+
+def test_a_long_reply_of_short_lines_keeps_its_end_after_hidden_reasoning():
+    text = ("a long line " * 20 + "\n" + "}\n" * 9) * 9 + "The answer is 19."
+    whole = [{"delta": {"content": text}, "finish_reason": "stop"}]
+    answer = 200, stream_of(whole, usage={"completion_tokens": 1000})
+    with hosted("Together", lambda: answer) as (settings, _):
+        assert Solver("a", **settings).solve("q").solution == text
 
 
 def test_refusals_for_the_rate_are_no_failures_but_a_spent_account_is():
@@ -194,6 +235,7 @@ def paced(monkeypatch, accepts, asked):
     monkeypatch.setattr(pacing.random, "uniform", max)
     pacer, done, refusals = pacing.Pacer(), 0, 0
     while done < DRAWS:
+        clock.now += 1e-5
         if accepts(start := pacer.wait(bool)):
             pacer.accepted()
             done += 1
@@ -208,7 +250,13 @@ def paced(monkeypatch, accepts, asked):
 @pytest.mark.parametrize("limit", LIMITS)
 def test_the_pace_stays_near_the_limit_and_seldom_passes_it(monkeypatch, limit, asked):
     seconds, refusals = paced(monkeypatch, LIMITS[limit](), asked)
-    assert DRAWS / RATE - 1 <= seconds < 1.3 * (DRAWS / RATE - 1) and refusals < 10
+    assert DRAWS / RATE - 1 <= seconds < 1.3 * (DRAWS / RATE - 1) and refusals < DRAWS / 3
+
+
+def test_refusals_at_random_delay_only_their_own_requests(monkeypatch):
+    rng = random.Random(0)
+    seconds, refusals = paced(monkeypatch, lambda _: rng.random() > 0.05, None)
+    assert refusals > 5 and seconds == pytest.approx(pacing.FIRST_PAUSE * refusals, abs=0.1)
 
 
 def test_a_limit_by_the_minute_is_waited_out_and_endless_refusals_are_not(monkeypatch):

@@ -248,6 +248,9 @@ def test_confidence_loads_no_copy_and_little_is_printed(adapter, kind, monkeypat
     vote = {"method": "sample", "n": 1, "temperature": 0, **SETTINGS}
     solver = Solver(adapter, "confidence", backend="vllm", memory_share=0.1, **vote)
     found, runners = solver.solve(QUESTION).score, solver.engine.runners
+    given = solver.score(QUESTION, ["Not drawn."])
     solver.close()
-    assert found == pytest.approx(Solver(adapter, "confidence", **vote).solve(QUESTION).score, 0.01)
+    local = Solver(adapter, "confidence", **vote)
+    assert found == pytest.approx(local.solve(QUESTION).score, 0.01)
+    assert given == pytest.approx(local.score(QUESTION, ["Not drawn."]), 0.01)
     assert not runners and len(printed := "".join(capfd.readouterr()).splitlines()) < 10, printed

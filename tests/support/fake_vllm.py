@@ -70,7 +70,9 @@ class Engine:
 
         likeliest = last.topk(options.get("logprobs", 0)).indices.tolist()
         top = entries(last, [token, *likeliest])
-        prompt = [None, *(entries(row, [t]) for row, t in zip(logprobs, tokens[1:], strict=False))]
+        rivals = logprobs.topk(options.get("prompt_logprobs", 0)).indices.tolist()
+        read = zip(logprobs, tokens[1:], rivals, strict=False)
+        prompt = [None, *(entries(row, [own, *others]) for row, own, others in read)]
         tokens.append(token)
         options["max_tokens"] -= 1
         if finished := not options["max_tokens"]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from branchwise.cli.options import required_workspace
 from branchwise.cli.watching import Watcher
-from branchwise.cli.workspaces import Wishes, planned
+from branchwise.cli.workspaces import Wishes, changes_of, planned
 from branchwise.errors import BAD_INPUT, InputError
 from branchwise.progress import WATCHED, notice
 from branchwise.runtime.process import die_with
@@ -55,14 +55,18 @@ def _check_same(folder: Path, wishes: Wishes) -> None:
             return bool(found == wanted)
         return isinstance(found, dict) and all(holds(found.get(k), wanted[k]) for k in wanted)
 
-    for dotted, value in planned(wishes)[1].items():
+    for dotted, value in changes_of(wishes).items():
         nested = functools.reduce(lambda inner, key: {key: inner}, dotted.split(".")[::-1], value)
         if not holds(params, nested):
             raise InputError(
                 f"{folder} was made with another `{dotted}`; change that in its {layout.PARAMS}, "
                 "or choose another folder"
             )
+    if wishes.recipe:
+        notice(f"{folder} exists, so it runs as its {layout.PARAMS} says, whatever the --recipe.")
     if wishes.data:
+        if not wishes.data.is_file():
+            raise InputError(f"{wishes.data}: no such file")
         copy = folder / Params.load(folder / layout.PARAMS).data.files.get("train", "")
         if not (copy.is_file() and copy.read_bytes() == wishes.data.read_bytes()):
             raise InputError(

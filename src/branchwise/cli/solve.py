@@ -127,6 +127,8 @@ def _start(
     name = search or params.recommended
     start = evaluation_named(params, name, None if "/" in name else own)
     settings = dict(start.settings) if search else _defaults(workspace, given, own_policy)
+    if not own_policy or "verifier" in given:  # it was fitted to the workspace's own models
+        settings.pop("calibration", None)
     if own and "calibration" in settings:  # a round has its own
         settings["calibration"] = round_calibration(params, own, root)
     return start._replace(settings=settings)
@@ -144,8 +146,6 @@ def _defaults(
         defaults = params.search | models
     trained = all((workspace.root / layout.VERIFIERS / n).is_dir() for n in run.trained_verifiers)
     unguided = given.get("method") in METHODS and not declared(given["method"]).needs_verifier
-    if not own_policy or "verifier" in given:  # it was fitted to the workspace's own models
-        defaults.pop("calibration", None)
     unwanted = not own_policy and (unguided or not trained)
     if unwanted or given.get("verifier") == []:
         needs_one = ("method", "verifier", "outcome_verifier", "aggregate", "select")

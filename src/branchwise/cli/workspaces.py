@@ -40,7 +40,7 @@ class Wishes(NamedTuple):
 
 def planned(wishes: Wishes) -> tuple[str | None, dict[str, Any]]:
     """The recipe, and the changes to it."""
-    recipe, model, data, column, hours, grader, context, teacher = wishes
+    recipe, model, data, column, hours, grader, _, teacher = wishes
     columns = columns_of(column, None, None)
     if (model or data) and recipe in (None, "custom"):
         first = _first_row(data, columns) if data and not grader else {}
@@ -49,19 +49,7 @@ def planned(wishes: Wishes) -> tuple[str | None, dict[str, Any]]:
         if any(isinstance(first.get(name), dict) for name in answers):
             grader = "json"
         recipe = create.CODE_RECIPE if is_code else create.OWN_RECIPE
-    changes: dict[str, Any] = {}
-    if model:
-        changes["base"] = {"model": _model_name("--model", model)}
-    if column:
-        changes["data.columns"] = columns.model_dump(exclude_none=True)
-    if grader:
-        changes["task.grader"] = grader
-    if context:
-        changes["task.system"] = _context(context)
-    if hours is not None:
-        changes["hours"] = hours
-    if teacher:
-        changes["adapting.teacher"] = _teacher(teacher)
+    changes = changes_of(wishes._replace(grader=grader))
     settings = create.recipe_params(recipe or create.DEFAULT_RECIPE)
     if (hours is not None or teacher) and not settings.get("rungs"):
         raise InputError(
@@ -70,6 +58,24 @@ def planned(wishes: Wishes) -> tuple[str | None, dict[str, Any]]:
     if data:
         _check_problems(data, settings, columns, grader)
     return recipe, changes
+
+
+def changes_of(wishes: Wishes) -> dict[str, Any]:
+    _, model, _, column, hours, grader, context, teacher = wishes
+    changes: dict[str, Any] = {}
+    if model:
+        changes["base"] = {"model": _model_name("--model", model)}
+    if column:
+        changes["data.columns"] = columns_of(column, None, None).model_dump(exclude_none=True)
+    if grader:
+        changes["task.grader"] = grader
+    if context:
+        changes["task.system"] = _context(context)
+    if hours is not None:
+        changes["hours"] = hours
+    if teacher:
+        changes["adapting.teacher"] = _teacher(teacher)
+    return changes
 
 
 def run_init(folder: Path, wishes: Wishes) -> None:

@@ -1,6 +1,5 @@
 """Scores that need no training: how sure the policy was of a path's tokens."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -14,7 +13,6 @@ from branchwise.search.node import Node, Value
 from branchwise.verifiers.features import CONFIDENCES
 
 EVEN = 10.0  # the measure that scores one half; a score's odds are proportional to the measure
-LEAST_TAIL = 1e-7  # of the probability, as rounding may leave the unlisted tokens none
 
 
 def lowest_mean(measures: Sequence[float], window: int) -> float:
@@ -23,14 +21,6 @@ def lowest_mean(measures: Sequence[float], window: int) -> float:
         return 0.0
     totals = np.cumsum([0.0, *measures])
     return float((totals[window:] - totals[:-window]).min() / window)
-
-
-def certainty_from_top(logprobs: Sequence[float], vocabulary: int) -> float:
-    """A lower bound on self-certainty: the unlisted tokens count as equally likely."""
-    unlisted = vocabulary - len(logprobs)
-    tail = max(1 - sum(map(math.exp, logprobs)), LEAST_TAIL)
-    total = sum(logprobs) + (unlisted and unlisted * math.log(tail / unlisted))
-    return -total / vocabulary - math.log(vocabulary)
 
 
 class SurenessScorer(ABC):
@@ -74,15 +64,13 @@ class ServedConfidenceScorer(SurenessScorer):
     def __init__(self, feature: str, window: int, policy: Policy) -> None:
         self._feature, self._window, self._policy = feature, window, policy
         self.runners, self.context = [], policy.context
-        self._vocabulary = len(policy.codec.tokenizer)
 
     def measures(self, paths: Sequence[TokenPath]) -> list[float]:
-        tops = (self._policy.tops_along(path.tokens, path.prompt, path.meter) for path in paths)
-        # Of the token that ends a text, a server may name no rivals.
-        measures = ([self._measure(top) for top in own if len(top) > 1] for own in tops)
-        return [lowest_mean(own, self._window) for own in measures]
-
-    def _measure(self, logprobs: Sequence[float]) -> float:
-        if self._feature == "confidence":
-            return -sum(logprobs) / len(logprobs)
-        return certainty_from_top(logprobs, self._vocabulary)
+        assert self._policy.tops
+        along = (
+            self._policy.measures_along(path.tokens, path.prompt, path.meter, self._feature)
+            for path in paths
+        )
+        found = [lowest_mean(own, self._window) for own in along]
+        self._policy.tops.trim()
+        return found

@@ -11,7 +11,7 @@ from branchwise.engine.cpu.attention import POOL_DTYPES, NativeLayout
 from branchwise.engine.cpu.native import library
 from branchwise.engine.cuda.graphs import MOST_ROWS, Graphs
 from branchwise.engine.sending import sent
-from branchwise.engine.slot_tables import SlotTables, TableLayout, runs_of
+from branchwise.engine.slot_tables import LEAST_LENGTH, SlotTables, TableLayout, runs_of
 from branchwise.progress import notice
 
 # Of the difference between two paths' outputs, as a share of their size.
@@ -41,6 +41,7 @@ class Passes:
         if all(pool.is_cpu and pool.dtype in POOL_DTYPES for pool in pools) and library():
             self.fast_paths = ["native"]
         self.checked: set[tuple[str, bool]] = set()  # each path, in decoding and otherwise
+        self._checked_width = LEAST_LENGTH
 
     @property
     def needs_no_mask(self) -> bool:
@@ -54,6 +55,11 @@ class Passes:
         positions = [at for _, start, end in pending for at in range(start, end)]
         ids, places, written = inputs = sent([tokens, positions, slots], self._device)
         decodes = len(tokens) == len(pending)
+        if (
+            self._tables.table.shape[1] > self._checked_width
+        ):  # the kernel then splits the keys anew
+            self._checked_width = self._tables.table.shape[1]
+            self.checked -= {(name, True) for name in self.fast_paths}
 
         def by_table(kind: type[TableLayout]) -> Outputs:
             runs = runs_of(pending, self._tables.extend(pending))

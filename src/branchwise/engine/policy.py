@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from branchwise.engine.model_settings import Needs
 from branchwise.engine.runner import Runner
-from branchwise.engine.tops import Top, Tops, marks_of
+from branchwise.engine.tops import Tops, marks_of
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Sample, Sampling
@@ -136,25 +136,25 @@ class Policy(ABC):
         return None
 
     def keep_tops(self) -> bool:
-        """From now on, keep what `tops_along` gives, if this back end can."""
+        """From now on, keep what `measures_along` gives, if this back end can."""
         if not self.lacks(Needs(True, TOP_TOKENS)):
-            self.tops = self.tops or Tops()
+            self.tops = self.tops or Tops(len(self.codec.tokenizer))
         return self.tops is not None
 
-    def tops_along(self, tokens: list[int], start: int, meter: Meter) -> list[Top]:
-        """The highest log-probabilities at each position from `start` on.
-
-        They came with the draws. For text from elsewhere, each position takes a request.
-        """
+    def measures_along(self, tokens: list[int], start: int, meter: Meter, name: str) -> list[float]:
+        """How sure it was at each position from `start` on. Mostly that came with the draws."""
         assert self.tops
-        found, missing = self.tops.along(marks := marks_of(tokens), start)
-        if missing:
-            asked = self.likeliest([Cursor(tokens[:end], meter) for end in missing], TOP_TOKENS)
-            for end, top in zip(missing, asked, strict=True):
-                self.tops.keep(marks[end + 1], 1, [[logprob for _, logprob in top]])
-            found, _ = self.tops.along(marks, start)
-        self.tops.trim()
-        return found
+        found, missing = self.tops.along(marks := marks_of(tokens), start, name)
+        if not missing:
+            return found
+        for at, top in zip(missing, self._tops_at(tokens, missing, meter), strict=True):
+            self.tops.keep(marks[at + 1], 1, [top])
+        return self.tops.along(marks, start, name)[0]
+
+    def _tops_at(self, tokens: list[int], positions: list[int], meter: Meter) -> list[list[float]]:
+        """Of a text that was drawn elsewhere or earlier. Each position takes a request."""
+        tops = self.likeliest([Cursor(tokens[:at], meter) for at in positions], TOP_TOKENS)
+        return [[logprob for _, logprob in top] for top in tops]
 
     def close(self) -> None:  # noqa: B027
         """End any other process that holds the model."""

@@ -25,7 +25,7 @@ TOLERANCES = {"float32": 0.005, "bfloat16": 0.5, "float16": 0.1, "int8": 0.5}
 QUESTIONS = [f"What is {a} plus {b}?" for a in range(1, 5) for b in range(10, 14)]
 RIGHT, WRONG = "It is so.\nThe answer is 19.", "No.\nThe answer is 7."
 SAMPLES = [{"question": one, "gold": "19", "solutions": [RIGHT, WRONG]} for one in QUESTIONS]
-TOKENS, BRANCHES = 32, 8
+TOKENS, BRANCHES, LONG_SEQUENCE = 32, 8, 700
 
 
 class Finding(NamedTuple):
@@ -82,7 +82,7 @@ def _tiny_policy(folder: Path) -> Path:
     torch.manual_seed(0)
     tokenizer = train_tokenizer([*QUESTIONS, RIGHT, WRONG] * 3, 320, None)
     shape = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
-    shape |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 256}
+    shape |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 1024}
     ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 0}
     config = LlamaConfig(**shape, **ids, initializer_range=0.06)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -112,6 +112,8 @@ def _agreement(policy: Path, fast_path: str | None = None, **settings: Any) -> s
     if passes:
         passes.fast_paths = [fast_path] if fast_path else []
     cursors = [Cursor(actor.codec.prompt(question), Meter()) for question in QUESTIONS]
+    if fast_path:  # the kernel shares a long sequence among several programs
+        cursors[0].tokens += [1 + number % 200 for number in range(LONG_SEQUENCE)]
     with torch.inference_mode():
         for token in range(1, 9):
             for cursor in cursors:

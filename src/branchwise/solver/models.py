@@ -56,6 +56,11 @@ class Models:
         for setting, needs in search.needs_of_policy().items():
             if lacking := engine.policy.lacks(needs):
                 raise InputError(f"{setting} needs {lacking}, which this back end does not give")
+        if search.limits_thinking and engine.policy.tops and not engine.policy.reads_any_tops:
+            raise InputError(
+                "a limit on thinking writes tokens of which this server gives no confidence; "
+                "use backend=remote, or name a local copy of the model and set served_as"
+            )
         readers = len(engine.readers) if self.engine else 0
         if not engine.embedder:
             _add_embedder(engine, search)

@@ -32,14 +32,15 @@ def solve_resumably(
         return journal
 
     def results(todo: list[int]) -> Iterator[tuple[int, Result]]:
-        if not solver.settings.shares_budget:
-            yield from solver.as_completed((problems[i] for i in todo), keep_tree=keep_trees)
-            return
-        # No problem is done before all are, so only the draws can be kept.
-        draws = journal_path.with_name(f"{journal_path.name}.draws")
-        keeping = solver.with_store(solver.store or solver.models.store_in(draws))
-        every = keeping.solve_many(problems, keep_tree=keep_trees)
-        yield from enumerate(every[index] for index in todo)
+        # Under one budget or a cap, a run may end before any problem does. So the draws are kept.
+        own, draws = solver, journal_path.with_name(f"{journal_path.name}.draws")
+        if solver.settings.shares_budget or getattr(solver.settings, "token_cap", None):
+            own = solver.with_store(solver.store or solver.models.store_in(draws))
+        if solver.settings.shares_budget:
+            every = own.solve_many(problems, keep_tree=keep_trees)
+            yield from enumerate(every[index] for index in todo)
+        else:
+            yield from own.as_completed((problems[i] for i in todo), keep_tree=keep_trees)
         remove(draws)
 
     def entries(todo: list[int]) -> Iterator[tuple[int, Row]]:

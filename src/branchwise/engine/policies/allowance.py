@@ -1,5 +1,6 @@
 """A cap on the tokens that are paid for, which no number of threads can pass."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,3 +38,9 @@ class Allowance:
             with self._settled:
                 self._reserved, self._spent = self._reserved - most, self._spent + bill.tokens
                 self._settled.notify_all()
+
+
+@functools.cache
+def allowance_for(urls: tuple[str, ...], cap: int | None) -> Allowance:
+    """All of a process's solvers on these servers share it."""
+    return Allowance(cap)

@@ -14,6 +14,7 @@ from branchwise.progress import notice_once
 from branchwise.tasks.thinking import CLOSE, OPEN, split_thinking
 
 HIDDEN_TOKENS = 8192  # for a model that reasons out of sight, even when it is told not to
+AT_THE_LIMIT = ("length", "max_tokens")
 BYTES_A_TOKEN = 3  # of a prompt, until the server has counted it
 
 
@@ -38,7 +39,7 @@ class ChatEndpoint(Backend):
                 if self._body(widened) == body:
                     raise
                 continue
-            if reply.finished or not hidden or self._thinking or widened != request:
+            if not hidden or self._thinking or widened != request:
                 # What was hidden may be far more than a solution can hold.
                 return reply._replace(tokens=min(reply.tokens or 0, request.max_tokens))
             self._room = HIDDEN_TOKENS
@@ -66,7 +67,7 @@ class ChatEndpoint(Backend):
     def _read(
         self, events: Iterable[dict[str, Any]], request: Request, bill: Bill
     ) -> tuple[Reply, bool]:
-        """The reply, and whether tokens went to reasoning that it does not show."""
+        """The reply, and whether it was cut short by reasoning that it does not show."""
         text, finish, chunks, tops = "", None, 0, []
         usage: dict[str, Any] = {}
         is_thinking = self._parts_thinking and split_thinking(request.begun).is_open
@@ -92,7 +93,8 @@ class ChatEndpoint(Backend):
         check_finish(finish)
         finished = finish in NATURAL_ENDS
         tokens = usage.get("completion_tokens") or chunks + finished
-        hidden = not (self._parts_thinking or self._dialect.shows_all) and _has_hidden(usage, text)
+        may_hide = finish in AT_THE_LIMIT and not (self._parts_thinking or self._dialect.shows_all)
+        hidden = may_hide and _has_hidden(usage, text)
         return Reply(self._new(text, request), finished, tokens, tops), hidden
 
     def _new(self, text: str, request: Request) -> str:

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from branchwise.engine.policies.allowance import Allowance, Bill
+from branchwise.engine.policies.allowance import Bill, allowance_for
 from branchwise.engine.policies.options import ServerOptions
 from branchwise.engine.policies.pacing import LONGEST_ASKED_PAUSE, Pacer
 from branchwise.engine.policy import Pick
@@ -80,7 +80,7 @@ class Servers:
         ]
         self._pacers, self._turns = [Pacer() for _ in self._clients], itertools.count()
         self._fields, self.is_paid = settings.request_fields, bool(self._keys)
-        self.allowance = Allowance(settings.token_cap)
+        self.allowance = allowance_for(settings.urls, settings.token_cap)
         self.model = settings.served_as or (self.listed[0]["id"] if len(self.listed) == 1 else name)
         self._entry = next((one for one in self.listed if one["id"] == self.model), {})
 

@@ -1,7 +1,8 @@
 """The pace of requests to a server that limits their rate. All threads share it.
 
-After a refusal they pause together, and then go on at a little under the rate that the server had
-just accepted. That rate grows slowly at first and then fast, as in TCP's CUBIC.
+When refusals come thick, the threads pause together, and then go on at a little under the rate that
+the server had just accepted. That rate grows slowly at first and then fast, as in TCP's CUBIC. A
+lone refusal delays only its own request, as a busy host refuses some at any rate.
 """
 
 import math
@@ -16,6 +17,8 @@ FIRST_PAUSE, LONGEST_OWN_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 8.0, 120.0  # seconds
 PATIENCE = 600.0  # seconds of refusals, with nothing accepted between them
 MARGIN = 1.1  # by which the pace falls below the one that was refused
 DOUBLING_SECONDS = 30.0
+THICK, AMONG = 5, 10  # so many refusals among so many requests in a row
+LONGEST_LONE_PAUSE = 2.0  # a server that asks for more means all its requests
 LEAST_COUNTED = 4  # requests; a count below that tells little about the rate
 
 
@@ -23,7 +26,9 @@ class Pacer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._starts: deque[float] = deque()  # of the recent requests that were not refused
-        self._latest = self._resumed = -math.inf
+        self._latest = deque([-math.inf], AMONG)  # the starts of all the last ones
+        self._refusals: deque[float] = deque(maxlen=THICK)  # and of the last that were refused
+        self._resumed = -math.inf
         self._gap = self._least_gap = 0.0
         self._refused_at, self._window = 0.0, 1.0
         self._refused_since, self._pauses = 0.0, 0  # with nothing accepted between them
@@ -33,12 +38,12 @@ class Pacer:
         while True:
             with self._lock:
                 now = time.monotonic()
-                due = max(self._resumed, self._latest + self._gap_at(now))
+                due = max(self._resumed, self._latest[-1] + self._gap_at(now))
                 if now >= due:
                     self._starts.append(now)
                     while self._starts[0] < now - LONGEST_ASKED_PAUSE:
                         self._starts.popleft()
-                    self._latest = now
+                    self._latest.append(now)
                     return now
             if cancelled():
                 return None
@@ -53,12 +58,19 @@ class Pacer:
             now = time.monotonic()
             with suppress(ValueError):
                 self._starts.remove(start)
-            if start >= self._resumed:  # and so not one that was on its way at the last refusal
-                self._pause(now, asked and min(asked, LONGEST_ASKED_PAUSE))
-            count = sum(one > self._refused_at - self._window for one in self._starts)
-            seen = MARGIN * self._window / max(count, LEAST_COUNTED) if count else 0.0
-            self._gap = max(self._least_gap, seen)
-            return now - self._refused_since < PATIENCE
+            self._refusals.append(start)
+            is_thick = len(self._refusals) == THICK and min(self._refusals) >= self._latest[0]
+            is_new = start >= self._resumed  # and not one that was on its way at the last pause
+            is_lone = is_new and not (is_thick or self._pauses or (asked or 0) > LONGEST_LONE_PAUSE)
+            if not is_lone:
+                if is_new:
+                    self._pause(now, asked and min(asked, LONGEST_ASKED_PAUSE))
+                count = sum(one > self._refused_at - self._window for one in self._starts)
+                seen = MARGIN * self._window / max(count, LEAST_COUNTED) if count else 0.0
+                self._gap = max(self._least_gap, seen)
+                return now - self._refused_since < PATIENCE
+        time.sleep(asked or FIRST_PAUSE)
+        return True
 
     def _pause(self, now: float, asked: float | None) -> None:
         if not self._pauses:

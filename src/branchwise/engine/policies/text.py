@@ -36,7 +36,7 @@ class TextPolicy(ThreadedPolicy):
     def keep_tops(self) -> bool:
         reply = self._writer.reply(Request.of(PROBE, PROBE_TOKENS)._replace(top_tokens=TOP_TOKENS))
         if isinstance(reply, Reply) and any(len(top) >= TOP_TOKENS for _, top in reply.tops):
-            self.tops = Tops()
+            self.tops = Tops(len(self.codec.tokenizer))
         return self.tops is not None
 
     def likeliest(self, cursors: Sequence[Cursor], count: int) -> list[list[Pick]]:
@@ -78,11 +78,12 @@ class TextPolicy(ThreadedPolicy):
         bounds[0] = len(open_step)
         steps = [text[start:end] for start, end in itertools.pairwise(bounds)]
         if isinstance(codec.tokenizer, PieceTokenizer):
-            # The end is a token too, and the others are dealt out by the steps' lengths.
-            count = max((reply.tokens or len(reply.text) // USUAL_PIECE) - reply.finished, 1)
-            ends = [count * (end - bounds[0]) // max(len(reply.text), 1) for end in bounds[:-1]]
-            for step, (first, last) in zip(steps, itertools.pairwise([*ends, count]), strict=True):
-                yield from codec.tokenizer.encode(step, max(last - first, 1))
+            # The end is a token too. Each step gets one, and the rest by its length.
+            count = (reply.tokens or len(reply.text) // USUAL_PIECE) - reply.finished
+            spare = max(count - len(steps), 0)
+            ends = [spare * (end - bounds[0]) // max(len(reply.text), 1) for end in bounds[:-1]]
+            for step, (first, last) in zip(steps, itertools.pairwise([*ends, spare]), strict=True):
+                yield from codec.tokenizer.encode(step, 1 + last - first)
         else:
             yield from itertools.chain(*codec.steps(steps, finished=False, foreign=True))
         if reply.finished:

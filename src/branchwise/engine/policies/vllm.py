@@ -160,6 +160,10 @@ class VllmPolicy(Policy):
         picks = [[(token, entry.logprob) for token, entry in top.items()] for top in tops]
         return [sorted(own, key=lambda pick: -pick[1])[:count] for own in picks]
 
+    def _tops_at(self, tokens: list[int], positions: list[int], meter: Meter) -> list[list[float]]:
+        (output,) = self._read([Cursor(tokens, meter)], [{"prompt_logprobs": TOP_TOKENS}])
+        return [[one.logprob for one in output.prompt_logprobs[at].values()] for at in positions]
+
     def likelihoods(
         self, wanted: Sequence[tuple[Sequence[int], Sequence[int], Meter]]
     ) -> list[list[float]]:
