@@ -463,5 +463,6 @@ def test_every_vllm_call_fits_the_pinned_releases_source(adapters, tmp_path, mon
     for name in {*re.findall(r"self\._\w+|def \w+|Example\w+|PendingSave|extract_\w+", ours)}:
         assert name.encode() in wheel.read(example)
     assert names(example[5:-3], "PendingSave") == ["req_id", "filename", "token_ids", "block_ids"]
+    assert b"class EngineDeadError" in wheel.read("vllm/v1/engine/exceptions.py")
     assert "DELTA" in names("sampling_params", "RequestOutputKind")
     assert names("v1/engine/llm_engine", "LLMEngine", "step") == []

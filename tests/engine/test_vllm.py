@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 from os import environ
 from pathlib import Path
+from unittest.mock import Mock
 
 import fake_vllm
 import pytest
@@ -215,6 +216,19 @@ def test_a_probe_reads_vllms_states_with_no_second_copy(adapter, probe, child, s
     paths = [TokenPath.of(node, Meter()) for node in nodes]
     features = (scorer.reader.read(paths) for scorer in (child.engine.verifier, local))
     assert all(relative_gap(*pair) < 0.01 for pair in zip(*features, strict=True))
+
+
+def test_more_prompts_than_one_step_reads_are_sampled_with_seeds(child):
+    questions = [f"{number} " * 50 for number in range(10, 70)]
+    results = child.variant(method="sample", n=1, max_tokens=2).solve_many(questions)
+    assert all(result.tokens.sampled for result in results)
+
+
+def test_an_engine_that_dies_is_told_in_one_line(adapter, monkeypatch):
+    fake_vllm.install(monkeypatch)
+    monkeypatch.setattr(fake_vllm.Engine, "step", Mock(side_effect=EOFError))
+    with pytest.raises(OSError, match="vLLM has ended"):
+        Solver(adapter, backend="vllm").solve(QUESTION)
 
 
 def test_a_text_that_fills_the_context_has_likelihoods_and_states(adapter, child):

@@ -100,6 +100,7 @@ def install(monkeypatch):
     module.LLM = recorded("LLM", with_a_child)
     module.SamplingParams = recorded("SamplingParams", dict)
     module.LoRARequest = recorded("LoRARequest", lambda name, number, path: path)
+    module.EngineDeadError = EOFError
     module.RequestOutputKind = SimpleNamespace(DELTA="DELTA")
-    for name in ("vllm", "vllm.lora.request", "vllm.sampling_params"):
+    for name in ("vllm", "vllm.lora.request", "vllm.sampling_params", "vllm.v1.engine.exceptions"):
         monkeypatch.setitem(sys.modules, name, module)

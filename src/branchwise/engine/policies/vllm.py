@@ -18,7 +18,7 @@ from branchwise.engine.states import probed_layers
 from branchwise.engine.survey import Unfit
 from branchwise.engine.tops import mark_of, marked
 from branchwise.engine.trie import Cursor, Meter
-from branchwise.errors import InputError, needs_extra
+from branchwise.errors import InputError, ServerError, needs_extra
 from branchwise.models.loading import (
     Loading,
     adapter_chain,
@@ -59,6 +59,7 @@ class VllmPolicy(Policy):
             from vllm import LLM, SamplingParams
             from vllm.lora.request import LoRARequest
             from vllm.sampling_params import RequestOutputKind
+            from vllm.v1.engine.exceptions import EngineDeadError
 
         base, *adapters = adapter_chain(name)
         if len(adapters) > 1:
@@ -69,6 +70,7 @@ class VllmPolicy(Policy):
             self._lora = LoRARequest("policy", 1, str(model_folder(name)))
             fitting = next((size for size in LORA_RANKS if size >= rank), rank)
             lora_options = {"enable_lora": True, "max_lora_rank": fitting}
+        self._death = EngineDeadError
         self._parameters, self._deltas = SamplingParams, RequestOutputKind.DELTA
         start = functools.partial(
             LLM,
@@ -83,6 +85,8 @@ class VllmPolicy(Policy):
             enable_prefix_caching=settings.cache,
             generation_config="vllm",  # not the model's own default penalties
             use_tqdm_on_load=False,
+            # On a CPU it crashes when it reads part of the prompt of a draw that has a seed.
+            enable_chunked_prefill=False if pick_device("auto").type == "cpu" else None,
             **lora_options,
         )
         self._names = map(str, itertools.count())
@@ -201,7 +205,11 @@ class VllmPolicy(Policy):
     def _advance(self) -> list[Any]:
         """One step of vLLM's engine. Returns the outputs that belong to no draw."""
         others, done = [], []
-        for output in self._engine.step():
+        try:
+            outputs = self._engine.step()
+        except self._death:
+            raise ServerError("vLLM has ended, as it says above; run again to resume") from None
+        for output in outputs:
             if (draft := self._drafts.get(output.request_id)) is None:
                 others.append(output)
                 continue
