@@ -148,7 +148,7 @@ def test_the_shipped_probe_opens_and_the_readme_has_its_figures():
         assert f"{metrics[run_name]['accuracy']:.1%}" in PAGES[ROOT / "README.md"]
 
 
-@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum"])
+@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting"])
 def test_the_readme_has_the_default_runs_figures(task):
     metrics = json.loads((ROOT / f"examples/results/own-{task}.json").read_text())
     before, after = (metrics[name]["accuracy"] for name in ("untouched", "best"))
