@@ -94,4 +94,4 @@ if __name__ == "__main__":
     cases = [(kind, header) for kind in LIMITS for header in (True, False)]
     with ThreadPoolExecutor(len(cases)) as threads:
         rows = [*threads.map(lambda case: vote(*case), cases)]
-    print(markdown([["limit", "`Retry-After`", "time over the least", "refusals"], *rows]))
+    print(markdown([["limit", "Retry-After", "time over the least", "refusals"], *rows]))

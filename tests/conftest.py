@@ -1,6 +1,7 @@
 import os
 import sys
 
+import dvc  # noqa: F401  (its logger keeps the streams of its import, and a test's own get closed)
 import pytest
 from hypothesis import settings
 

@@ -99,11 +99,11 @@ def test_the_harmless_settings_of_servers_change_no_answer(monkeypatch):
     monkeypatch.setenv("OWN_KEY", "k")
     with server({"id": "m"}) as url, server({"id": "m"}) as another:
         values = {"urls": another, "timeout": 9, "retries": 0, "concurrency": 1}
-        values["api_key_variable"] = "OWN_KEY"
+        values |= {"api_key_variable": "OWN_KEY", "token_cap": 10**6}
         chat = {"backend": "chat", "urls": url, "method": "sample", "n": 4}
         for key, value in values.items():
             assert answers("m", **chat | {key: value}) == answers("m", **chat), key
-    # vLLM's need a GPU to try.
+    # These need a live vLLM to try.
     assert HARMLESS - {*values, *HARMLESS_VALUES} == {"memory_share", "tensor_parallel"}
 
 

@@ -180,7 +180,8 @@ def _reread(root: Path, params: Params, finished: set[str], notes: list[str]) ->
 def _regrade(root: Path, params: Params, finished: list[Stage], notes: list[str]) -> set[str]:
     """Grade stored samples again. Returns the stages that have to follow labels that moved."""
     redone: set[str] = set()
-    plan = evaluations(params)
+    # An earlier release may have made fewer runs.
+    plan = {name: one for name, one in evaluations(params).items() if (root / one.folder).is_dir()}
     for stage in finished:
         try:
             if stage.script in ("label", "collect"):

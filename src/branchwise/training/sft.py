@@ -22,7 +22,7 @@ from branchwise.models.loading import (
     load_tokenizer,
     pick_device,
 )
-from branchwise.progress import notice
+from branchwise.progress import aside
 from branchwise.runtime.distributed import uses_fsdp, world_size
 from branchwise.runtime.process import keeping_free_memory
 from branchwise.tasks.format import Codec, StepFormat
@@ -50,7 +50,7 @@ def fine_tune(
     if checkpoints:
         checkpoints.mkdir()
     if not (settings.epochs or settings.steps) or not any(p.solutions for p in [*problems, *found]):
-        notice(f"SFT is skipped (no epochs, or no worked solutions): the policy is {base}")
+        aside(f"SFT is skipped (no epochs, or no worked solutions): the policy is {base}")
         shutil.copytree(base, policy)
         PolicyCard(task=task, identity=policy_identity(base)).save(policy)
         return []

@@ -117,16 +117,18 @@ def _outside_models(stage: Stage, params: Params, solvers: Iterable[SolverSettin
 def _served_models(solvers: Iterable[SolverSettings], earlier: list[str] | None) -> list[str]:
     """What the servers say that they have. One that is down counts as unchanged."""
     try:
-        found = [_served(s.backend, s.host_options) for s in solvers if getattr(s, "urls", ())]
+        servers = (one for one in solvers if getattr(one, "urls", ()))
+        found = [_served(one.backend, one.host_options.model_dump_json()) for one in servers]
     except OSError:
         return earlier or []
     return sorted({*found})
 
 
 @functools.cache
-def _served(backend: str, options: Settings) -> str:
-    impatient = options.model_copy(update={"retries": 0, "timeout": 10})
-    return fingerprint(backend_named(backend).identity("", impatient))
+def _served(backend: str, options: str) -> str:
+    host: Any = backend_named(backend)
+    own = host.Options.model_validate_json(options)
+    return fingerprint(host.identity("", own.model_copy(update={"retries": 0, "timeout": 10})))
 
 
 def _settings_classes(keys: Iterable[str]) -> Iterator[str]:

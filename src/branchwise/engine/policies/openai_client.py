@@ -82,7 +82,10 @@ class Servers:
         self._fields, self.is_paid = settings.request_fields, bool(self._keys)
         self.allowance = allowance_for(settings.urls, settings.token_cap)
         self.model = settings.served_as or (self.listed[0]["id"] if len(self.listed) == 1 else name)
-        self._entry = next((one for one in self.listed if one["id"] == self.model), {})
+
+    @property
+    def _entry(self) -> dict[str, Any]:
+        return next((one for one in self.listed if one["id"] == self.model), {})
 
     @property
     def context(self) -> int | None:

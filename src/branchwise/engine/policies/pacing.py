@@ -1,8 +1,8 @@
 """The pace of requests to a server that limits their rate. All threads share it.
 
-When refusals come thick, the threads pause together, and then go on at a little under the rate that
-the server had just accepted. That rate grows slowly at first and then fast, as in TCP's CUBIC. A
-lone refusal delays only its own request, as a busy host refuses some at any rate.
+When refusals come thick, the threads pause together, and then go on at the rate that the server had
+just accepted. That rate grows slowly at first and then fast, as in TCP's CUBIC. A lone refusal
+delays only its own request, as a busy host refuses some at any rate.
 """
 
 import math
@@ -16,10 +16,10 @@ from contextlib import suppress
 FIRST_PAUSE, LONGEST_OWN_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 8.0, 120.0  # seconds
 PATIENCE = 600.0  # seconds of refusals, with nothing accepted between them
 MARGIN = 1.1  # by which the pace falls below the one that was refused
-DOUBLING_SECONDS = 30.0
+DOUBLING_SECONDS = 20.0
 THICK, AMONG = 5, 10  # so many refusals among so many requests in a row
 LONGEST_LONE_PAUSE = 2.0  # a server that asks for more means all its requests
-LEAST_COUNTED = 4  # requests; a count below that tells little about the rate
+UNCOUNTED = 3  # requests that a count may miss, as too slow a pace costs more than too fast a one
 
 
 class Pacer:
@@ -65,9 +65,7 @@ class Pacer:
             if not is_lone:
                 if is_new:
                     self._pause(now, asked and min(asked, LONGEST_ASKED_PAUSE))
-                count = sum(one > self._refused_at - self._window for one in self._starts)
-                seen = MARGIN * self._window / max(count, LEAST_COUNTED) if count else 0.0
-                self._gap = max(self._least_gap, seen)
+                self._gap = max(self._least_gap, self._accepted_gap())
                 return now - self._refused_since < PATIENCE
         time.sleep(asked or FIRST_PAUSE)
         return True
@@ -79,6 +77,13 @@ class Pacer:
         self._refused_at, self._window = now, max(asked or 0, 1.0)
         self._resumed = now + pause * random.uniform(1, MARGIN)  # apart from other processes
         self._pauses += 1
+
+    def _accepted_gap(self) -> float:
+        """Over the span that shows the highest rate, as the threads may have slept in another."""
+        spans = [self._window * length for length in (1, 2, 4)]
+        counts = [sum(one > self._refused_at - span for one in self._starts) for span in spans]
+        gaps = (span / (count + UNCOUNTED) for span, count in zip(spans, counts, strict=True))
+        return min(gaps) if counts[0] else 0.0
 
     def _gap_at(self, now: float) -> float:
         calm = max(now - self._resumed, 0) / DOUBLING_SECONDS

@@ -1,5 +1,6 @@
 """Programs under bubblewrap: no network, no files but Python's and the system's, none writable."""
 
+import atexit
 import functools
 import importlib.machinery
 import json
@@ -197,6 +198,12 @@ def _run(
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
     """A program that sleeps past its time has failed. One that was kept waiting has not."""
+
+    def end() -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    atexit.register(end)  # while it starts, bubblewrap's child does not yet die with its parent
     try:
         if process.wait(seconds) in (-signal.SIGKILL, 128 + signal.SIGKILL):
             raise Ungraded("the program was killed from outside, as when memory runs out")
@@ -206,8 +213,8 @@ def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
             if any(one.status() != psutil.STATUS_SLEEPING for one in family):
                 raise Ungraded("the machine was too busy to give the program its time") from None
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        atexit.unregister(end)
+        end()
 
 
 def _file(content: bytes = b"") -> IO[bytes]:
