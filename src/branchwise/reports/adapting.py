@@ -45,7 +45,7 @@ def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path
     model = f"the models of round '{name.partition('/')[0]}'" if "/" in name else model
     text = f"solve and serve use the search '{name}', which is {'a ' * (rule != 'greedy')}{how} "
     text += f"with {model}. It {Scale().level(run['accuracy'])} with {run['tokens']:,.0f} tokens."
-    if gain := run.get("versus_untouched"):
+    if (gain := run.get("versus_untouched")) and (kept or rule != "greedy" or "/" in name):
         text += f" Against the untouched model's greedy decoding it is {verdict(interval_of(gain))}"
         text += f": {Scale().change(interval_of(gain))}."
     if rule == "greedy" and (others := {*run.get("choices", ())} - {run.get("chosen")}):

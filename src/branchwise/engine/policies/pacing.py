@@ -16,7 +16,7 @@ from contextlib import suppress
 FIRST_PAUSE, LONGEST_OWN_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 8.0, 120.0  # seconds
 PATIENCE = 600.0  # seconds of refusals, with nothing accepted between them
 MARGIN = 1.1  # by which the pace falls below the one that was refused
-DOUBLING_SECONDS = 20.0
+DOUBLING_SECONDS = 30.0
 THICK, AMONG = 5, 10  # so many refusals among so many requests in a row
 LONGEST_LONE_PAUSE = 2.0  # a server that asks for more means all its requests
 UNCOUNTED = 3  # requests that a count may miss, as too slow a pace costs more than too fast a one
