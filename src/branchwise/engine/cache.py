@@ -64,7 +64,9 @@ class CachedRunner(Runner):
 
     def adopt(self, model: Any) -> None:
         attention.use_trie_attention(model)
-        if self.passes.is_on_one_gpu:
+        # Joined matrices may not fit into the memory that their parts give back.
+        size = sum(weight.nbytes for weight in model.parameters())
+        if self.passes.is_on_one_gpu and 2 * size < torch.cuda.mem_get_info(self.device)[0]:
             fuse_blocks(model)
         tune(model, self.int8, fuse=True)
         self.passes.graphs.clear()  # which hold the addresses of the weights
