@@ -6,7 +6,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 # uv picks the build of torch that suits the machine, unless pip is pointed at local wheels.
 TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend auto)
 INSTALLED := .venv/.installed
-ON_A_GPU := $(patsubst %,tests/engine/test_%.py,engine families kernel sampling states) tests/training
+ON_CPU := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES=
+ON_A_GPU := $(patsubst %,tests/engine/test_%.py,engine families kernel sampling states)
+ON_A_GPU += tests/training tests/verifiers tests/runtime
 
 .PHONY: run test test-slow test-gpu test-vllm test-lowest tools lint pins docs
 
@@ -15,10 +17,10 @@ run: $(INSTALLED)
 	@echo 'The report is reports/report.html'
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
+	$(ON_CPU) .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup --durations 20
+	$(ON_CPU) .venv/bin/pytest -m slow --numprocesses 2 --dist loadgroup --durations 20
 
 LOWEST := .tools/lowest
 test-lowest: PATH := $(CURDIR)/$(LOWEST)/bin:$(PATH)
@@ -28,13 +30,13 @@ test-lowest:
 		--output-file $(LOWEST)/lowest.txt
 	uv pip install --python $(LOWEST) --constraint $(LOWEST)/lowest.txt $(TORCH) \
 		--compile-bytecode --editable '.[all,dev]'
-	OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
+	$(ON_CPU) pytest --numprocesses 2 --dist loadfile
 
 # These two use the Python on your PATH, as a GPU's or vLLM's environment has its own torch.
 test-gpu test-vllm: PATH := $(GIVEN_PATH)
 test-gpu:
 	$(PYTHON) -m branchwise doctor
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses 8 $(ON_A_GPU)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 12 $(ON_A_GPU)
 	$(PYTHON) benchmarks/gpu.py
 
 test-vllm:

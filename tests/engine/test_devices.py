@@ -77,6 +77,12 @@ def test_the_benchmark_times_both_engines_on_the_same_searches(monkeypatch, caps
     assert len(re.findall(r"\| 2 +(\| [1-9][\d,]* +){2}\|", capsys.readouterr().out)) == 2
 
 
+def test_no_kernel_is_fetched_from_the_hub():
+    script = "from branchwise import Solver; from transformers.integrations import hub_kernels; "
+    script += "print(hub_kernels._kernels_enabled())"
+    assert run("python", "-c", script, USE_HUB_KERNELS=None).stdout == "False\n"
+
+
 def test_shards_find_the_devices_that_no_variable_names(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 0; echo 1\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

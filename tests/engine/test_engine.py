@@ -1,6 +1,7 @@
 """The engine against a plain forward pass of the stock model."""
 
 import gc
+import random
 import weakref
 
 import numpy as np
@@ -12,6 +13,7 @@ from tiny import CACHEABLE, QUESTIONS, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
 from branchwise.engine.cache import CachedRunner
+from branchwise.engine.policies import local
 from branchwise.engine.trie import Cursor, Meter, TokenTrie
 from branchwise.models.cards import Uncertainty
 from branchwise.models.loading import load_model
@@ -21,6 +23,7 @@ from branchwise.verifiers.model import Verifier
 
 SMALL = {"beam": 2, "width": 3, "step_tokens": 6, "max_tokens": 24}
 TIGHT_MB = 0.1  # under a hundred tokens a model
+COUNTABLE = {"device": "cpu"}  # a graph that is replayed calls no hook
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
@@ -74,7 +77,7 @@ def test_logprobs_and_scores_agree_with_a_plain_forward_pass(
 
 @pytest.mark.parametrize("method", METHODS)
 def test_no_prefix_is_computed_twice(models, method):
-    solver = Solver(*models(), method=method, n=2, rounds=8, batch=3, **SMALL)
+    solver = Solver(*models(), method=method, n=2, rounds=8, batch=3, **SMALL, **COUNTABLE)
     policy_saw, verifier_saw = map(count_forwarded, solver.engine.runners)
     done = trees(solver, QUESTIONS[:6])
 
@@ -87,7 +90,7 @@ def test_no_prefix_is_computed_twice(models, method):
 
 def test_problems_share_forward_passes(models):
     def passes(batch):
-        solver = Solver(*models(), method="mcts-alpha", batch=batch, **SMALL)
+        solver = Solver(*models(), method="mcts-alpha", batch=batch, **SMALL, **COUNTABLE)
         seen = count_forwarded(solver.engine.policy.runner)
         solver.solve_many(QUESTIONS[:16])
         return len(seen)
@@ -107,6 +110,38 @@ def test_scores_wait_for_company_and_stay_the_same(models, monkeypatch):
     passes_unheld, solutions_unheld = run()
     assert passes < passes_unheld
     assert solutions == solutions_unheld
+
+
+@pytest.mark.parametrize("settings", [{}, {"cache_mb": TIGHT_MB}, {"method": "sample"}], ids=str)
+def test_draws_that_advance_in_halves_are_the_same(models, monkeypatch, settings):
+    def solved(least):
+        monkeypatch.setattr(local, "LEAST_HALVED", dict.fromkeys(DEVICES, least))
+        solver = Solver(*models(), n=5, **SMALL, **settings)
+        next(dropped := solver.as_completed(QUESTIONS[:8]))
+        dropped.close()
+        assert not solver.engine.policy.busy
+        policy, halved = solver.engine.policy, []
+        step = policy.step
+        policy.step = lambda: halved.append(bool(policy._begun.rows)) or step()
+        results = solver.solve_many(QUESTIONS[:8])
+        return [[one.solution for one in result.candidates] for result in results], any(halved)
+
+    (whole, never), (in_halves, sometimes) = solved(10**9), solved(2 if settings else 9)
+    assert whole == in_halves and sometimes and not never
+
+
+def test_a_sweep_keeps_exactly_the_wanted_prefixes():
+    rng, trie = random.Random(0), TokenTrie()
+    trie.grow(10**5)
+    sequences = [[]]
+    for _ in range(60):
+        start = rng.choice(sequences)[: rng.randrange(300)]
+        sequences.append(start + rng.choices(range(3), k=rng.randrange(1, 150)))
+        cursor = Cursor(sequences[-1], Meter())
+        trie.insert(cursor, trie.follow(cursor))
+    wanted = rng.sample(sequences[1:], 20) * 2
+    assert trie.sweep(wanted, 10**5) == 40 and trie.used == len(prefixes(wanted))
+    assert not any(trie.follow(Cursor(one, Meter())) for one in wanted)
 
 
 def test_a_solution_does_not_depend_on_batch_neighbours_or_cache(models):

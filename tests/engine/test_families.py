@@ -87,7 +87,7 @@ def test_cached_and_plain_agree_and_no_token_is_read_twice(tmp_path, family):
     by_generate = sum(len(leaf.tokens()) - 1 for done in sampled for leaf in done.output)
     assert sum(seen) <= by_generate and len(seen) <= 2 * 12
     searched = trees(solver.variant(beam=2, width=2, step_tokens=4), tiny.QUESTIONS[:1])
-    head = solver.engine.verifier.head
+    head = solver.engine.verifier.head.cpu()
     for node in (node for done in sampled + searched for node in done.tree.nodes[1:]):
         ids, size = torch.tensor([node.tokens()]), len(node.step.tokens)
         logprobs = plain(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])

@@ -291,7 +291,10 @@ def test_merging_by_the_policys_states_forwards_no_more(models, probe):
 
 
 def test_in_int8_stored_states_give_the_scores_of_a_live_run(models, probe, tmp_path):
-    sampling, problems = SAMPLING | {"dtype": "int8"}, [Problem(QUESTION, "3", "1")]
+    sampling, problems = (
+        SAMPLING | {"dtype": "int8", "device": "cpu"},
+        [Problem(QUESTION, "3", "1")],
+    )
     settings = RolloutSettings(validation_samples=8, layers="auto", sampling=sampling)
     drawn = draw_rollouts([models()[0]], problems, "test", settings, 0, tmp_path)
     write_rollouts([drawn], tmp_path / "samples", tmp_path / "states")

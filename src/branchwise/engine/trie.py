@@ -58,6 +58,10 @@ class TokenTrie:
         if cursor.sweeps != self._sweeps:  # its slots may have gone to others since
             cursor.sweeps, cursor.slots = self._sweeps, array("i")
         slots, tokens = cursor.slots, cursor.tokens
+        if slots and len(tokens) == len(slots) + 1:  # as at each step of decoding
+            if (slot := self._edges.get(slots[-1] << _TOKEN_BITS | tokens[-1])) is not None:
+                slots.append(slot)
+            return int(slot is None)
         # A new cursor takes in strides what an earlier one has walked token by token.
         while len(tokens) - (start := len(slots)) >= STRIDE and not start % STRIDE:
             stride = (slots[-1] if slots else _ROOT, *tokens[start : start + STRIDE])
@@ -95,13 +99,21 @@ class TokenTrie:
         """
         edges, fitted = self._edges, 0
         kept: dict[int, int] = {}
+        strides: dict[tuple[int, ...], int] = {}  # that are kept, each with its last slot
         for sequence in wanted:
-            parent = _ROOT
-            for token in sequence:
+            parent, start = _ROOT, 0
+            while (stride := (parent, *sequence[start : start + STRIDE])) in strides:
+                parent, start = strides[stride], start + STRIDE
+            for at in range(start, len(sequence)):
+                if not at % STRIDE:
+                    stride = (parent, *sequence[at : at + STRIDE])
+                token = sequence[at]
                 edge = parent << _TOKEN_BITS | token
                 if edge not in edges or (fitted and len(kept) >= most and edge not in kept):
                     break
                 parent = kept[edge] = edges[edge]
+                if at % STRIDE == STRIDE - 1:
+                    strides[stride] = parent
             if fitted and len(kept) >= most:
                 break
             fitted += 1

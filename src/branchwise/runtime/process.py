@@ -20,9 +20,11 @@ CUDA_NOT_INITIALISED = 3  # from cuda.h
 
 
 def silence_telemetry() -> None:
-    """Our libraries report usage to their makers, unless told not to before they are imported."""
+    """Our libraries call their makers, unless they are told not to before they are imported."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    # On a GPU, transformers would download kernels from the Hub and run them, or fail offline.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     os.environ.setdefault("DO_NOT_TRACK", "1")

@@ -1,5 +1,6 @@
 """CUDA graphs for decoding: a step's hundreds of kernels are launched by one call."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,8 @@ class Graphs:
             work()  # which compiles kernels and makes handles
             # A step that waits for the device, as some mixtures of experts do, cannot be recorded.
             mode = torch.cuda.get_sync_debug_mode()
-            torch.cuda.set_sync_debug_mode("error")
+            with warnings.catch_warnings(action="ignore"):  # that this mode is a prototype
+                torch.cuda.set_sync_debug_mode("error")
             try:
                 work()
             finally:

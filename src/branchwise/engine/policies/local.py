@@ -1,9 +1,14 @@
-"""The torch back end: all draws in flight advance together, one token a step."""
+"""The torch back end: all draws in flight advance together, one token a step.
 
+On a GPU, many draws advance in two halves, so that the device computes one while the host handles
+the other's tokens.
+"""
+
+import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +17,7 @@ from branchwise.engine.constraints import Constraints
 from branchwise.engine.policy import Completed, Draft, Order, Pick, Policy
 from branchwise.engine.runner import Runner
 from branchwise.engine.sampling import rows_at_once, sample_tokens
-from branchwise.engine.sending import sent
+from branchwise.engine.sending import fetched, sent
 from branchwise.engine.speculation import Speculator
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.models.loading import text_config
@@ -20,6 +25,14 @@ from branchwise.tasks.format import Codec
 
 MAX_ROWS = 2048
 MAX_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}  # rows × vocabulary in one step
+LEAST_HALVED = {"cuda": 384}  # rows; with fewer, a second pass costs more than it saves
+
+
+class _Begun(NamedTuple):
+    """Rows whose next tokens are being computed."""
+
+    rows: list[Draft]
+    picks: list[Callable[[], list[list[Any]]]]  # tokens and their log-probabilities, in parts
 
 
 class LocalPolicy(Policy):
@@ -29,7 +42,9 @@ class LocalPolicy(Policy):
         self.free_rows, self._guesser = free_rows, Speculator()
         self.runner = runner
         self.runners = [runner]
-        self._rows: list[Draft] = []
+        self._rows: list[Draft] = []  # apart from those that are begun
+        self._begun = _Begun([], [])
+        self._least_halved = LEAST_HALVED.get(runner.device.type, math.inf)
         most_logits = MAX_LOGITS.get(runner.device.type, MAX_LOGITS["cpu"])
         vocabulary = text_config(runner.model).vocab_size
         self._constraints = Constraints(codec, vocabulary)
@@ -38,19 +53,22 @@ class LocalPolicy(Policy):
 
     @property
     def busy(self) -> bool:
-        return bool(self._rows)
+        return bool(self._rows or self._begun.rows)
 
     def in_flight(self) -> Iterator[list[int]]:
-        yield from (row.cursor.tokens for row in self._rows)
+        rows = self._begun.rows + self._rows
+        yield from (row.cursor.tokens for row in rows)
         if self.runner.tapped:  # draws that wait for their siblings are in no tree yet
-            for order in dict.fromkeys(row.order for row in self._rows):
+            for order in dict.fromkeys(row.order for row in rows):
                 yield from order.ended
 
     def drafts(self, owner: Any) -> list[Draft]:
-        return [row for row in self._rows if row.order.owner is owner]
+        return [row for row in self._begun.rows + self._rows if row.order.owner is owner]
 
     def cancel(self, owners: Collection[Any]) -> None:
-        self._rows = [row for row in self._rows if row.order.owner not in owners]
+        """Any other rows that are begun start their step again, which the cache makes cheap."""
+        rows, self._begun = self._begun.rows + self._rows, _Begun([], [])
+        self._rows = [row for row in rows if row.order.owner not in owners]
 
     def submit(self, order: Order) -> None:
         alike = defaultdict(list)
@@ -62,10 +80,19 @@ class LocalPolicy(Policy):
 
     def step(self) -> Completed:
         running, waiting = self._batch()
-        if has_spare_rows := not waiting and len(running) < self.free_rows:
+        total = min(len(running) + len(self._begun.rows), self._row_limit)
+        halves = total >= max(self._least_halved, self.free_rows)
+        has_spare_rows = not (halves or waiting or self._begun.rows) and total < self.free_rows
+        if has_spare_rows:
             running, waiting = self._with_guesses(running)
-        picks = self._picks(running, self.runner.logits([row.cursor for row in running])[:, 0])
-        parts = [part for row in running for part in _split(row, picks)]
+        elif halves or self._begun.rows:
+            count = (total + 1) // 2 if halves else 0
+            running, waiting = running[:count], running[count:] + waiting
+        ending = self._begin(running)
+        if halves or self._begun.rows:
+            ending, self._begun = self._begun, ending
+        picks = (pick for part in ending.picks for pick in zip(*part(), strict=True))
+        parts = [part for row in ending.rows for part in _split(row, picks)]
         going_on, completed = [], []
         for row, (token, logprob) in parts:
             is_done = row.append(self.codec, token, logprob)
@@ -79,8 +106,8 @@ class LocalPolicy(Policy):
         if has_spare_rows:  # neighbours share the reading of their prefix
             self._rows.sort(key=lambda row: row.cursor.tokens)
         # Rows that do not fit in the cache together would evict each other at every token.
-        if self.runner.overflowed:
-            self._row_limit = max(1, len(running) * 2 // 3)
+        if running and self.runner.overflowed:
+            self._row_limit = max(1, (total if halves else len(running)) * 2 // 3)
         else:
             self._row_limit = min(self._max_rows, self._row_limit + (len(going_on) < len(parts)))
         return completed
@@ -140,15 +167,16 @@ class LocalPolicy(Policy):
                 results.update(zip(indices[start : start + size], picked, strict=True))
         return [results[index] for index in range(len(wanted))]
 
-    def _picks(self, rows: list[Draft], logits: torch.Tensor) -> Iterator[Pick]:
-        """A pick for each draw of each row, in order."""
+    def _begin(self, rows: list[Draft]) -> _Begun:
+        if not rows:
+            return _Begun([], [])
+        logits = self.runner.logits([row.cursor for row in rows])[:, 0]
         size = rows_at_once(logits)
-        picks: list[Pick] = []
-        for start in range(0, len(rows), size):
-            picks += self._sample(rows[start : start + size], logits[start : start + size])
-        return iter(picks)
+        parts = (slice(start, start + size) for start in range(0, len(rows), size))
+        return _Begun(rows, [fetched(*self._sample(rows[one], logits[one])) for one in parts])
 
-    def _sample(self, rows: list[Draft], logits: torch.Tensor) -> list[Pick]:
+    def _sample(self, rows: list[Draft], logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """A token for each draw of each row, in order, and its log-probability."""
         logits = self._constraints.applied(rows, logits)
         keys = np.array([r.order.request.draws[n].key for r in rows for n in r.draws], np.uint64)
         row_of = np.repeat(np.arange(len(rows)), [len(row.draws) for row in rows])
@@ -164,8 +192,7 @@ class LocalPolicy(Policy):
                 within = (alike.cumsum() - 1)[row_of[own]]
                 part = logits[np.flatnonzero(alike)]
                 tokens[own] = sample_tokens(part, kind, keys[own], positions[own], within)
-        logprobs = logits.log_softmax(dim=-1)[sent(row_of, logits.device), tokens]
-        return [*zip(tokens.tolist(), logprobs.tolist(), strict=True)]
+        return tokens, logits.log_softmax(dim=-1)[sent(row_of, logits.device), tokens]
 
 
 def _split(row: Draft, picks: Iterator[Pick]) -> list[tuple[Draft, Pick]]:
