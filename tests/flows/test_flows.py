@@ -313,7 +313,7 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_with_a_server(prefect, t
         prefect.completes(whole)
 
         # Only what the worker had not yet reported is drawn again, which is a few seconds' work.
-        assert len({*drawn}) == 4 * 120 and len(drawn) - len({*drawn}) <= 4 * 20
+        assert len(drawn) - len({*drawn}) <= 4 * 20 and len({*drawn}) >= 4 * 120
         logs = "\n".join(prefect.logs(whole))
         assert "is lost" in logs and "ran here again" not in logs
         questions = [

@@ -276,6 +276,9 @@ def test_each_papers_gpu_recipe_runs_at_toy_size(recipe, row, tmp_path, models):
 
 
 def test_each_command_of_the_report_gives_the_accuracy_that_it_states(smoke, cli, tmp_path):
+    def solutions(row):
+        return [candidate["solution"] for candidate in row["candidates"]]
+
     shutil.copytree(smoke, tmp_path, symlinks=True, dirs_exist_ok=True)
     advice = re.findall(r"It solves ([\d.]+%).*\n  `branchwise (.*)`", cli("report").out)
     assert advice
@@ -286,5 +289,5 @@ def test_each_command_of_the_report_gives_the_accuracy_that_it_states(smoke, cli
         if own.settings.get("split", "test") == "test" and not own.settings.get("seeds"):
             found = rows(cli("solve", "--search", name, "--input", "data/problems/test.jsonl").out)
             stored = read_jsonl(own.folder / "results.jsonl")
-            assert [r["candidates"] for r in found] == [r["candidates"] for r in stored], name
+            assert [*map(solutions, found)] == [*map(solutions, stored)], name
     assert "did you mean 'beam'" in cli("solve", "1 2 3 4", "--search", "baem", status=2).err

@@ -170,7 +170,7 @@ def test_a_verifier_learns_and_the_engine_scores_as_it_was_trained(
     verifier.save(tmp_path / "verifier")
     solver = Solver(models()[0], tmp_path / "verifier", max_tokens=4)
     (done,) = solver.run([Problem("q")], lambda _, tree: tree.score([tree.root]))
-    expected = verifier(torch.tensor([codec.prompt("q")]))[0][0, -1].item()
+    expected = verifier.cpu()(torch.tensor([codec.prompt("q")]))[0][0, -1].item()
     assert done.tree.root.value == pytest.approx(expected, abs=1e-4)
 
 
@@ -220,7 +220,7 @@ def test_the_frozen_prior_never_moves_and_survives_saving(trained, tmp_path):
     after = trained(uncertainty={}, weight_decay=0.1)
     assert torch.equal(before.prior, after.head.prior) and after.head.learned.abs().max() > 0.01
     after.save(tmp_path / "saved")
-    assert torch.equal(Verifier.load(tmp_path / "saved").head.prior, before.prior)
+    assert torch.equal(Verifier.load(tmp_path / "saved").head.prior, before.prior.cpu())
 
 
 def test_a_head_on_a_frozen_verifier_keeps_its_values_and_grows_sure_of_its_data(
@@ -233,7 +233,7 @@ def test_a_head_on_a_frozen_verifier_keeps_its_values_and_grows_sure_of_its_data
     verifier = with_new_head(models()[1], settings, 0)
     unsure = verifier(ids)[1][0, -1].norm()
     fit(verifier, rollouts, codec, settings, 0, tmp_path)
-    mean, spread = verifier.eval()(ids)
+    mean, spread = verifier.cpu().eval()(ids)
     assert torch.equal(mean, Verifier.load(models()[1])(ids)[0])
     assert spread[0, -1].norm() < unsure / 2
 
@@ -395,6 +395,7 @@ def test_batches_by_length_hold_each_example_once_and_need_little_padding():
     "architecture, lora, accumulation",
     [("llama", {}, 1), ("llama", {"top_layers": 1}, 2), ("qwen3", {}, 1), ("smollm3", {}, 1)],
 )
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the flat pass is for a CPU")
 def test_the_flat_pass_trains_the_adapter_that_trl_trains(
     models, tmp_path, monkeypatch, architecture, lora, accumulation
 ):
