@@ -26,10 +26,10 @@ LOWEST := .tools/lowest
 test-lowest: PATH := $(CURDIR)/$(LOWEST)/bin:$(PATH)
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST) && $(LOWEST)/bin/pip install --quiet uv
-	uv pip compile --quiet $(TORCH) --resolution lowest-direct --extra all pyproject.toml \
-		--output-file $(LOWEST)/lowest.txt
+	uv pip compile $(TORCH) --resolution lowest-direct --extra all pyproject.toml \
+		--annotation-style line | grep 'via.*branchwise' > $(LOWEST)/lowest.txt
 	uv pip install --python $(LOWEST) --constraint $(LOWEST)/lowest.txt $(TORCH) \
-		--compile-bytecode --editable '.[all,dev]'
+		--compile-bytecode --editable '.[all,test]'
 	$(ON_CPU) pytest --numprocesses 2 --dist loadfile
 
 # These two use the Python on your PATH, as a GPU's or vLLM's environment has its own torch.

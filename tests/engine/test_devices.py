@@ -79,7 +79,7 @@ def test_the_benchmark_times_both_engines_on_the_same_searches(monkeypatch, caps
 
 def test_no_kernel_is_fetched_from_the_hub():
     script = "from branchwise import Solver; from transformers.integrations import hub_kernels; "
-    script += "print(hub_kernels._kernels_enabled())"
+    script += "on = hub_kernels._kernels_enabled; print(on() if callable(on) else on)"
     assert run("python", "-c", script, USE_HUB_KERNELS=None).stdout == "False\n"
 
 
