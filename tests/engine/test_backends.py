@@ -17,7 +17,7 @@ import pytest
 import torch
 from commands import ROOT, program, rows, run, running, until
 from served import client_of
-from servers import serving
+from servers import serving, stream_of
 from tiny import QUESTIONS, make_probe, make_verifier, tokenizer
 
 from branchwise import InputError, Problem, Solver
@@ -263,6 +263,22 @@ def test_a_character_of_several_tokens_stays_whole(models, sends_every_token):
         result = Solver(models()[0], backend="remote", urls=url).solve("q")
     assert result.solution == text
     assert result.tokens.sampled == len(tokens) + 1
+
+
+@pytest.mark.parametrize("at_once", [2, 3, 4, 5])
+def test_a_character_stays_whole_where_a_busy_server_joins_its_chunks(models, at_once):
+    text, own = "你好🦒 12 ÷ 4 ≈ 3", load_tokenizer(models()[0])
+    tokens, events, sent = own.encode(text, add_special_tokens=False), [], ""
+    for start in range(0, len(tokens), at_once):
+        ids = tokens[start : start + at_once]
+        new = own.decode(tokens[: start + at_once]).rstrip("\ufffd")[len(sent) :]
+        sent += new
+        given = {"token_logprobs": [-1] * len(ids)}
+        events.append({"text": new, "token_ids": ids, "logprobs": given})
+    stream = stream_of([*events, {"text": "", "finish_reason": "stop"}])
+    with bare_server(lambda body: body["max_tokens"] > 1 and (200, stream)) as url:
+        result = Solver(models()[0], backend="remote", urls=url).solve("q")
+    assert (result.solution, result.tokens.sampled) == (text, len(tokens) + 1)
 
 
 def test_another_error_in_a_stream_is_not_taken_for_a_cut(models):

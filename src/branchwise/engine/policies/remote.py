@@ -100,17 +100,17 @@ class RemotePolicy(ThreadedPolicy):
         )
 
     def _whole_characters(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """vLLM sends the first tokens of a character with no text. They join the chunk that has."""
+        """vLLM sends a character's first tokens before its text, so they wait for that."""
         held = None
         for chunk in chunks:
             if held:
                 tokens = [*(held.tokens or ()), *(chunk.tokens or ())]
                 logprobs = [*(held.logprobs or ()), *(chunk.logprobs or ())]
-                chunk = chunk._replace(tokens=tokens, logprobs=logprobs, top=held.top)
-            is_partial = chunk.tokens and not (chunk.text or chunk.finish)
-            if is_partial and self.codec.text((*(chunk.tokens or ()),)).endswith(
-                "\N{REPLACEMENT CHARACTER}"
-            ):
+                chunk = Chunk(held.text + chunk.text, tokens, logprobs, held.top, chunk.finish)
+            # A busy server sends several tokens at once, so whole characters may come before it.
+            own = self.codec.text((*(chunk.tokens or ()),))
+            is_partial = own.endswith("\N{REPLACEMENT CHARACTER}") and chunk.text.strip() in own
+            if is_partial and not chunk.finish:
                 held = chunk
             else:
                 held = None
