@@ -9,7 +9,8 @@ from branchwise import InputError
 from branchwise.solver.choosing import Showing, choose
 from branchwise.tasks.download import BENCHMARK_FILES
 from branchwise.workspace.create import init, recipe_params, recipes
-from branchwise.workspace.params import Params
+from branchwise.workspace.editing import write_yaml
+from branchwise.workspace.params import Params, read_yaml
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +88,10 @@ def test_a_mistake_in_params_is_named(change, message):
 def test_the_best_search_within_a_limit_of_tokens_is_chosen(most, winner):
     tried = {"cheap": (0.4, 100), "fair": (0.5, 200), "as good": (0.5, 150), "dear": (0.6, 201)}
     assert choose({name: Showing(*one) for name, one in tried.items()}, most) == winner
+
+
+def test_a_plugins_name_within_braces_is_written_in_quotes(tmp_path):
+    (file := tmp_path / "params.yaml").write_text("own: {method: 'plugins.own:first', n: 2}\n")
+    before = file.read_text()
+    write_yaml(file, read_yaml(file, keep_comments=True))
+    assert file.read_text() == before

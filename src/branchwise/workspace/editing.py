@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, AliasEvent, CommentedMap, CommentedSeq
+from ruamel.yaml.emitter import RoundTripEmitter
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from branchwise.errors import InputError
@@ -50,8 +51,18 @@ def has_aliases(path: Path) -> bool:
     )
 
 
+class _Emitter(RoundTripEmitter):
+    """The C reader, which DVC takes if it is installed, refuses a bare colon within braces."""
+
+    def analyze_scalar(self, scalar: Any) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_flow_plain &= ":" not in scalar
+        return analysis
+
+
 def write_yaml(path: Path, content: Any) -> None:
     writer = YAML()
+    writer.Emitter = _Emitter
     writer.width = 100
     writer.representer.ignore_aliases = lambda *_: True
     with atomic(path) as draft:
