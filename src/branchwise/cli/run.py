@@ -2,9 +2,7 @@
 
 import functools
 import os
-import re
 import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ from branchwise.errors import BAD_INPUT, InputError
 from branchwise.progress import WATCHED, notice
 from branchwise.runtime.process import die_with
 from branchwise.workspace import create, layout, timing
-from branchwise.workspace.dvc_graph import DVC
+from branchwise.workspace.dvc_graph import DVC, stage_environment
 from branchwise.workspace.dvc_internals import read_stages
 from branchwise.workspace.params import Params, read_yaml
 
@@ -77,7 +75,6 @@ def _check_same(folder: Path, wishes: Wishes) -> None:
 
 def _reproduce(params: Params, log: Path) -> int:
     """In the working directory. `log` is how the user would name the log."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     seconds = 3600 * params.hours - timing.spent(params.rungs) if params.rungs else None
     LOG.parent.mkdir(exist_ok=True)
     with (
@@ -87,7 +84,7 @@ def _reproduce(params: Params, log: Path) -> int:
             [*DVC, "repro"],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=os.environ | {"PATH": path, WATCHED: "1", "PYTHONUNBUFFERED": "1"},
+            env=stage_environment() | {WATCHED: "1"},
             errors="replace",
             preexec_fn=functools.partial(die_with, os.getpid()),
         ) as dvc,
@@ -103,4 +100,4 @@ def _reproduce(params: Params, log: Path) -> int:
             watcher.finish()
             return 0
     notice("\n".join([*watcher.last_words(), f"The run has failed. Its whole log is {log}."]))
-    return BAD_INPUT if re.search(rf"exited with {BAD_INPUT}$", watcher.verdict) else 1
+    return BAD_INPUT if watcher.verdict.endswith(f"exited with {BAD_INPUT}") else 1

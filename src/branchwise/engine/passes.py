@@ -55,9 +55,8 @@ class Passes:
         positions = [at for _, start, end in pending for at in range(start, end)]
         ids, places, written = inputs = sent([tokens, positions, slots], self._device)
         decodes = len(tokens) == len(pending)
-        if (
-            self._tables.table.shape[1] > self._checked_width
-        ):  # the kernel then splits the keys anew
+        # With a wider table, the kernel splits the keys anew.
+        if self._tables.table.shape[1] > self._checked_width:
             self._checked_width = self._tables.table.shape[1]
             self.checked -= {(name, True) for name in self.fast_paths}
 

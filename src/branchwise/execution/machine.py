@@ -16,7 +16,7 @@ from typing import NamedTuple
 from branchwise.errors import BAD_INPUT, InputError
 from branchwise.execution.leases import POLL_SECONDS, Cancelled, devices_of, lease
 from branchwise.workspace import layout
-from branchwise.workspace.dvc_graph import DVC, Stage, stale_stages
+from branchwise.workspace.dvc_graph import DVC, Stage, stage_environment, stale_stages
 from branchwise.workspace.settings import FlowSettings
 
 Log = Callable[[str], None]
@@ -87,11 +87,10 @@ class Machine:
     def _supervise(
         self, command: Sequence[str], log: Log, variables: Mapping[str, str], locks: Sequence[int]
     ) -> Ended:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         with subprocess.Popen(
             [sys.executable, "-m", "branchwise.execution.supervisor", *command],
             cwd=self.root,
-            env={**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", **variables},
+            env={**stage_environment(), **variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -61,14 +61,11 @@ class ResponseReply:
         return self._event("response.created", response=self._begun)
 
     def piece(self, piece: Piece) -> str:
-        thought, reply = self._parted.more(piece.text)
-        return self._delta("reasoning", thought) + self._delta("message", reply)
+        return self._deltas(piece.text)
 
     def closing(self, answer: Answer) -> str:
         response = self.whole(answer)
-        thought, reply = self._parted.more("", is_last=True)
-        events = self._delta("reasoning", thought) + self._delta("message", reply)
-        events += self._open("message")
+        events = self._deltas("", is_last=True) + self._open("message")
         for item in response["output"]:
             (part,), place = item["content"], self._place(item["type"])
             done: Row = {"text": part["text"]} | ({"logprobs": []} if "annotations" in part else {})
@@ -77,6 +74,10 @@ class ResponseReply:
             index = place["output_index"]
             events += self._event("response.output_item.done", output_index=index, item=item)
         return events + self._event(f"response.{response['status']}", response=response)
+
+    def _deltas(self, text: str, is_last: bool = False) -> str:
+        thought, reply = self._parted.more(text, is_last=is_last)
+        return self._delta("reasoning", thought) + self._delta("message", reply)
 
     def _delta(self, kind: str, text: str) -> str:
         if not text:

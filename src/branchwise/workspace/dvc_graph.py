@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -69,3 +70,9 @@ def needed_for(targets: Sequence[str], stages: dict[str, Stage]) -> dict[str, St
         if name in wanted:
             wanted.update(stages[name].parents)
     return {name: stage for name, stage in stages.items() if name in wanted}
+
+
+def stage_environment() -> dict[str, str]:
+    """In which a stage's `python` is this one, and its output arrives as it is written."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"}
