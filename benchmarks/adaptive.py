@@ -116,13 +116,8 @@ def main(probe: str) -> None:
             )
         rule, graded = max(chosen, key=lambda one: (sum(right(one[1])), -cost(one[1])))
         weights, rows = fit_calibration(graded, equivalent), solved(solver, test, rule)
-        sure = [confidence(row, weights, equivalent) for row in rows]
-        print(
-            "Best on validation:",
-            rule,
-            abstaining(sure, [bool(row["correct"]) for row in rows]),
-            flush=True,
-        )
+        sure = [row | {"confidence": confidence(row, weights, equivalent)} for row in rows]
+        print("Best on validation:", rule, abstaining(sure), flush=True)
         winners.append(rule)
 
     for rule in (winners[0], {}):

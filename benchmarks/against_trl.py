@@ -34,8 +34,8 @@ from branchwise.tasks.task import Task
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 
-RATES = {"sft": (2e-4, 5e-4, 1e-3), "grpo": (1e-5, 5e-5, 2e-4)}
-PILOT_SHARE, CHECKPOINTS, MOST_EPOCHS = 1 / 8, 4, 10
+RATES = {"sft": (2e-4, 5e-4, 1e-3), "grpo": (1e-5, 1e-4, 5e-4)}
+PILOT_SHARE, CHECKPOINTS, MOST_EPOCHS = 1 / 10, 4, 10
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 
 
@@ -57,8 +57,10 @@ class Timed(TrainerCallback):
 def trainer_for(method: str, task: Task, rate: float, max_tokens: int, folder: Path) -> Any:
     problems = load_problems(layout.TRAIN)
     shared = {"output_dir": str(folder), "learning_rate": rate, "lr_scheduler_type": "constant"}
-    shared |= {"use_cpu": True, "bf16": has_bfloat16(torch.device("cpu")), "report_to": "none"}
-    shared |= {"activation_checkpointing": False, "save_strategy": "no"}
+    # Weights in bfloat16 take half the time of float32 ones under autocast, which is the default.
+    dtype = "bfloat16" if has_bfloat16(torch.device("cpu")) else "float32"
+    shared |= {"use_cpu": True, "bf16": False, "model_init_kwargs": {"dtype": dtype}}
+    shared |= {"activation_checkpointing": False, "save_strategy": "no", "report_to": "none"}
     given = {"model": str(layout.BASE.resolve()), "peft_config": LoraConfig(**LORA)}
 
     def prompt(problem: Problem) -> Row:
@@ -76,8 +78,8 @@ def trainer_for(method: str, task: Task, rate: float, max_tokens: int, folder: P
         return [one.reward for one in task.grade([problems[at] for at in index], texts)]
 
     rows = [prompt(problem) | {"index": at} for at, problem in enumerate(problems)]
-    sizes = {"num_generations": 8, "per_device_train_batch_size": 8}
-    sizes |= {"gradient_accumulation_steps": 2, "max_completion_length": max_tokens}
+    sizes = {"num_generations": 8, "per_device_train_batch_size": 4}
+    sizes |= {"gradient_accumulation_steps": 4, "max_completion_length": max_tokens}
     data = {"train_dataset": Dataset.from_list(rows), "reward_funcs": reward}
     return GRPOTrainer(args=GRPOConfig(**shared, **sizes), **data, **given)
 
@@ -104,7 +106,10 @@ def main() -> None:
         trainer.add_callback(Timed(seconds, count, folder))
         trainer.train()
         adapters = sorted(folder.glob("adapter-*"))
-        return {one: fmean(map(MEASURES["accuracy"], rows(one, "validation"))) for one in adapters}
+        scores = {a: fmean(map(MEASURES["accuracy"], rows(a, "validation"))) for a in adapters}
+        for adapter, score in scores.items():
+            print(f"rate {rate}, {adapter.name}: {score:.1%} on validation", file=sys.stderr)
+        return scores
 
     with tempfile.TemporaryDirectory() as scratch:
         pilots = {

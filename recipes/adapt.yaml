@@ -46,8 +46,10 @@ searches:
       greedy: {method: greedy, batch: 64}
       weighted-4: {n: 4, normalise: odds}
       weighted-8: {n: 8, normalise: odds}
+      when-unsure-8: {escalate: [greedy, weighted-8]}
       with-greedy-8: {n: 8, normalise: odds, with_greedy: true}
       weighted-16: {n: 16, normalise: odds}
+      when-unsure-16: {escalate: [greedy, weighted-4, weighted-16]}
       against-16: {n: 16, normalise: logit}
       best-of-16: {n: 16, aggregate: best}
       majority-16: {n: 16, aggregate: majority}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from branchwise.api.comparing import compare, save_results
     from branchwise.api.exporting import export_policy, export_verifier
+    from branchwise.api.fitting import fit_goal
     from branchwise.api.training import train_policy, train_verifier
     from branchwise.engine.backend import Backend, Reply
     from branchwise.errors import InputError
@@ -39,6 +40,7 @@ __all__ = [
     "compare",
     "export_policy",
     "export_verifier",
+    "fit_goal",
     "method",
     "save_results",
     "train_policy",
@@ -61,6 +63,7 @@ _HOMES = {
     "compare": "api.comparing",
     "export_policy": "api.exporting",
     "export_verifier": "api.exporting",
+    "fit_goal": "api.fitting",
     "method": "search.declaration",
     "save_results": "api.comparing",
     "train_policy": "api.training",

@@ -2,10 +2,12 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-Status = Literal["ok", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
-# No right path was sampled; one was, and search dropped it; one was returned, and lost the vote.
-Failure = Literal["unsampled", "pruned", "outvoted"]
+Status = Literal["ok", "unsure", "no_answer", "unfinished", "budget", "too_long", "unknown_tokens"]
+# No right path was sampled; one was, and search dropped it; one was returned, and lost the vote;
+# one won it, and was withheld.
+Failure = Literal["unsampled", "pruned", "outvoted", "withheld"]
 WHY_NO_ANSWER = {
+    "unsure": "its confidence is below least_confidence",
     "no_answer": "no finished solution states one",
     "unfinished": "no path finished within depth and max_tokens",
     "budget": "the budget ran out before any path finished; raise it, or lower the widths",
@@ -22,11 +24,19 @@ class _Judged(TypedDict):
     ungraded: NotRequired[str]
 
 
+class LookRow(TypedDict):
+    tokens: int
+    confidence: float
+    answer: str | None
+    forced: int
+
+
 class CandidateRow(_Judged):
     solution: str
     ballot: NotRequired[str]
     tokens: NotRequired[int]
     deviation: NotRequired[float]
+    looks: NotRequired[list[LookRow]]
 
 
 class TokensRow(TypedDict):
@@ -45,6 +55,8 @@ class SolveRow(_Judged):
     tokens: TokensRow
     failure: Failure | None
     confidence: NotRequired[float]
+    tier: NotRequired[str]
+    tiers: NotRequired[dict[str, TokensRow]]
     group: NotRequired[str]
     seed: NotRequired[int]
 

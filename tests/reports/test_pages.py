@@ -144,7 +144,7 @@ def viewer(visit, cli, tmp_path):
     thoughts = ["Let me see.", *(f"thought {n}" for n in range(8)), "</think>", "The answer is 1."]
     long = [node(None, "deep"), *(node(n, text) for n, text in enumerate(thoughts))]
     trees = [tree("a", True, small, 4), tree("b", False, large, 9999), tree("c", False, long, 11)]
-    write_jsonl(tmp_path / "t.jsonl", trees)
+    write_jsonl(tmp_path / "t.jsonl", [*trees[:2], trees[2] | {"tier": "thinking"}])
     assert "shows 3 trees" in cli("view", "t.jsonl").out
     page = visit(tmp_path / "trees.html")
 
@@ -173,6 +173,7 @@ def test_the_viewer_folds_copies_and_says_why_a_sibling_won(viewer):
     assert after("ArrowLeft") == ["q", "twin", "weak"]
     assert after("m") == ["q", "twin", NASTY, "weak"] and "weak" in page.text_content("#why")
     assert after("p") == ["deep", "[10 steps of thinking] Let me see.", "The answer is 1."]
+    assert "the tier 'thinking'" in page.text_content("#note")
     assert "thought 3" not in after("c") and "thought 3" not in page.inner_text("#path")
     assert len(after("t")) == 12 and "thought 3" in page.inner_text("#path")
 

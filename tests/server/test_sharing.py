@@ -88,17 +88,19 @@ def test_text_is_streamed_before_the_search_ends(taught, extra):
     with served(solver) as (client, service):
         whole = client.completions.create(**asked).choices[0].text
         # The engine gets no turn once there is text, until the client has read some.
-        advance, read = service.engine.advance, threading.Event()
+        advance, read = service.catalogue.own.engine.advance, threading.Event()
         lengths = []
 
         def held(*arguments):
-            lengths[:] = [len(path) for job in service.engine.active for path in job.live()]
-            lengths.extend(map(len, service.engine.policy.in_flight()))
+            lengths[:] = [
+                len(path) for job in service.catalogue.own.engine.active for path in job.live()
+            ]
+            lengths.extend(map(len, service.catalogue.own.engine.policy.in_flight()))
             if max(lengths) > len(solver.tree(QUESTIONS[0]).root.tokens()) + 3:
                 assert read.wait(60)
             return advance(*arguments)
 
-        service.engine.advance, pieces = held, []
+        service.catalogue.own.engine.advance, pieces = held, []
         for chunk in client.completions.create(**asked, stream=True):
             if chunk.choices[0].text:
                 pieces.append(chunk.choices[0].text)
@@ -125,7 +127,7 @@ def test_at_the_time_limit_a_search_answers_with_what_it_has(solver):
         reply = client.completions.create(model="branchwise", prompt="q", extra_body=ENDLESS)
         assert reply.choices[0].finish_reason == "length" and reply.search["answer"]
         assert "cut at the limit of 2 seconds" in reply.search["notes"][0]
-        assert not service.engine.active
+        assert not service.catalogue.own.engine.active
     with served(solver, seconds=1e-3) as (client, _), pytest.raises(openai.APIStatusError) as late:
         client.completions.create(model="branchwise", prompt="q", extra_body={"method": "sample"})
     assert late.value.status_code in (408, 504)
@@ -150,8 +152,8 @@ def test_health_fails_while_the_engine_is_stuck(solver):
         health = f"http://127.0.0.1:{client.base_url.port}/health"
         time.sleep(0.1)  # an idle engine is not a stuck one
         assert "ok" in get(health)
-        done = service.worker.submit(client_of(stuck(), solver.tree("q")))
-        until(service.worker.fault)
+        done = service.workers.of[solver.engine].submit(client_of(stuck(), solver.tree("q")))
+        until(service.workers.fault)
         with pytest.raises(urllib.error.HTTPError, match="503"):
             get(health)
         freed.set()

@@ -126,7 +126,10 @@ def test_the_fit_gives_each_kind_of_vote_its_share_of_right_answers():
 
 
 def test_accuracy_against_the_share_answered():
-    found = abstaining([0.95, 0.25, 0.95, 0.65], [True, False, False, True])
+    pairs = zip([0.95, 0.25, 0.95, 0.65], [True, False, False, True], strict=True)
+    found = abstaining(
+        [{"confidence": c, "correct": r, "failure": None, "status": "ok"} for c, r in pairs]
+    )
     assert found["calibration_error"] == pytest.approx((0.9 + 0.25 + 0.35) / 4)
     shown = [(one["share"], one["accuracy"]) for one in found["answered"]]
     assert shown == [(0.5, 0.5), (0.5, 0.5), (0.75, 2 / 3), (1, 0.5)]

@@ -1,6 +1,8 @@
 """Thinking, and steps as models write them, on a model that recites what it is told to."""
 
 import copy
+import json
+from pathlib import Path
 
 import pytest
 import tiny
@@ -8,13 +10,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from served import served
+from workspaces import write_problems
 
-from branchwise import Solver
+from branchwise import InputError, Problem, Solver
+from branchwise.api.fitting import fit_curve
+from branchwise.engine.cache import CachedRunner
 from branchwise.search.declaration import METHODS
+from branchwise.search.node import Value
 from branchwise.server.texts import Parted
+from branchwise.solver import thinking_exit
+from branchwise.stages.trial import run_trial
+from branchwise.tables import rows_of
 from branchwise.tasks.format import STATED_ANSWER, Codec, Ending, StepFormat
 from branchwise.tasks.registry import TaskSettings, load_task
 from branchwise.tasks.thinking import OTHER_MARKS, split_thinking
+from branchwise.workspace import layout
+from branchwise.workspace.create import recipe_params
+from branchwise.workspace.editing import change_params
+from branchwise.workspace.params import Params
 
 THOUGHT = "<think>\nThe answer is 4.\nNo, it is 5.\n</think>\n\nThe answer is 5."
 SWITCH = tiny.CHAT_TEMPLATE + "{% if not enable_thinking %}<think></think>{% endif %}"
@@ -28,6 +41,16 @@ def codec_of(template=tiny.CHAT_TEMPLATE, controls=(), **format):
     return Codec(StepFormat(**format), words)
 
 
+def recited(words, replies, texts):
+    rows = torch.full((len(texts), 1, len(words)), -1e4)
+    for row, text in zip(rows, texts, strict=True):
+        cue = max((c for c in replies if c and c in text), key=text.rindex, default="")
+        said = text[text.rindex(cue) + len(cue) :] if cue else text
+        rest = replies[cue][len(said) :]
+        row[0, words.encode(rest[:1] or "<end>")[0]] = 0
+    return rows
+
+
 @pytest.fixture
 def reciter(models, tmp_path):
     """A chat model with a verifier. `replies` maps how a solution begins to how it goes on."""
@@ -39,14 +62,7 @@ def reciter(models, tmp_path):
         start = len(solver.engine.policy.codec.prompt("q"))
 
         def logits(cursors):
-            rows = torch.full((len(cursors), 1, len(words)), -1e4)
-            for row, cursor in zip(rows, cursors, strict=True):
-                text = words.decode(cursor.tokens[start:])
-                cue = max((c for c in replies if c and c in text), key=text.rindex, default="")
-                said = text[text.rindex(cue) + len(cue) :] if cue else text
-                rest = replies[cue][len(said) :]
-                row[0, words.encode(rest[:1] or "<end>")[0]] = 0
-            return rows
+            return recited(words, replies, [words.decode(one.tokens[start:]) for one in cursors])
 
         solver.engine.policy.runner.logits = logits
         return solver
@@ -121,6 +137,95 @@ def test_thinking_that_ends_too_soon_is_extended(reciter, method):
     result = reciter(hasty, least_thinking=25, method=method, width=1).solve("q")
     assert result.solution == "<think>\nIt is 4.\nWait, no.\n</think>\nThe answer is 5."
     assert 0 < result.tokens.sampled - result.candidates[0].tokens < 12
+
+
+def test_a_model_that_always_thinks_gets_room_unless_it_is_given_a_limit(reciter):
+    assert reciter({"": ""}, OPENING, task="gsm8k").settings.max_tokens > 8000
+    assert reciter({"": ""}, OPENING, task="gsm8k", max_tokens=99).settings.max_tokens == 99
+    assert reciter({"": ""}, SWITCH, task="gsm8k").settings.max_tokens < 1000
+
+
+def test_a_template_gets_its_switch_under_either_name_and_any_further_arguments():
+    template = tiny.CHAT_TEMPLATE + "{{ thinking }} {{ reasoning_effort }}"
+    format = StepFormat(thinking=True, template={"reasoning_effort": "low"})
+    codec = Codec(format, codec_of(template).tokenizer)
+    assert codec.prompt_text("q").endswith("True low")
+    with pytest.raises(InputError, match="not an argument"):
+        StepFormat.parse({"template": {"chat_template": "{{ 1 }}"}})
+
+
+CUE = "The answer is \\boxed{"
+LINES = ["Let me see.\n", "It may be 4.\n", "No, it is 5.\n", "Yes, it is.\n", "I check it.\n"]
+PONDERING = {"": "<think>\n" + "".join(LINES) + "It holds.\n</think>\n\nThe answer is 5."}
+PONDERING |= {
+    f"{line}\n</think>\n\n{CUE}": f"{n}}}." for line, n in zip(LINES, "34555", strict=True)
+}
+EXIT = {"thinking_exit": "agreement", "exit_every": 10}
+
+
+def exited_after(count, answer="5"):
+    return "<think>\n" + "".join(LINES[:count]) + f"\n</think>\n\n{CUE}{answer}}}."
+
+
+@pytest.mark.parametrize("method", ["greedy", "sample", "beam", "mcts-alpha"])
+def test_thinking_ends_once_forced_answers_agree(reciter, method):
+    result = reciter(PONDERING, method=method, n=1, **EXIT).solve("q")
+    assert (result.solution, result.answer) == (exited_after(4), "5")
+    assert [look["answer"] for look in result.candidates[0].looks] == [*"3455"]
+
+
+def test_answers_that_are_thrown_away_count_and_keep_to_a_budget(reciter):
+    solver = reciter(PONDERING, **EXIT)
+    result = solver.solve("q")
+    (trace,) = result.candidates
+    wasted = sum(look["forced"] for look in trace.looks[:-1])
+    assert result.tokens.sampled == result.tokens.unique == trace.tokens + wasted and wasted > 40
+    assert solver.variant(exit_agreeing=1).solve("q").solution == exited_after(1, "3")
+    for budget in range(1, result.tokens.sampled + 60, 7):
+        for method in ("sample", "beam"):
+            assert solver.variant(method=method, budget=budget).solve("q").tokens.sampled <= budget
+
+
+def test_a_probe_ends_the_thinking_without_forcing_answers_before(reciter):
+    solver = reciter(PONDERING, **EXIT | {"thinking_exit": "probe"})
+    solver.engine.verifier.score = lambda wanted: [Value(n.length / 45) for n, _ in wanted]
+    result = solver.solve("q")
+    assert result.solution == exited_after(3)
+    assert result.tokens.sampled == result.candidates[0].tokens
+
+
+@pytest.mark.parametrize("loop", ["Hm, no.\n", "and so on "])
+def test_a_loop_is_ended_with_room_for_the_reply(reciter, loop, monkeypatch):
+    monkeypatch.setattr(thinking_exit, "LOOP_TOKENS", 16)
+    replies = {"": "<think>\n" + loop * 99, "</think>\n\n": "The answer is 5."}
+    result = reciter(replies, thinking_exit="agreement", step_tokens=20).solve("q")
+    assert result.answer == "5" and result.tokens.sampled < 120
+    monkeypatch.undo()
+    assert reciter(replies, thinking_exit="agreement", max_tokens=160).solve("q").answer == "5"
+
+
+def test_a_recorded_trace_replays_every_threshold(reciter):
+    solver, problems = reciter(PONDERING, **EXIT), [Problem("q", "5")]
+    whole, *points = fit_curve(solver, problems, {}).curve.points
+    assert whole.tokens[0] == solver.variant(**whole.settings).solve("q").tokens.sampled
+    live = solver.variant(**points[3].settings).solve(problems[0])
+    assert (points[3].right[0], points[3].tokens[0]) == (live.correct, live.tokens.sampled)
+
+
+def test_a_trace_that_is_drawn_in_parts_is_the_one_that_is_drawn_whole(models):
+    solver = Solver(models()[0], method="sample", n=4, max_tokens=40, task={"final": "(?!)"})
+    whole, parts = (
+        [one.solution for one in own.solve("What is 1 plus 2?").candidates]
+        for own in (solver, solver.variant(least_thinking=30))
+    )
+    assert whole == parts and any("\n" in text.strip() for text in whole)
+
+
+def test_a_stream_shows_no_answer_that_is_thrown_away(reciter):
+    with served(reciter(PONDERING, **EXIT)) as (client, _):
+        chunks = client.completions.create(model="branchwise", prompt="q", stream=True)
+        pieces = [chunk.choices[0].text for chunk in chunks]
+    assert "".join(pieces) == exited_after(4) and len(pieces) > 9
 
 
 @pytest.mark.parametrize(
@@ -230,3 +335,81 @@ def test_the_server_gives_thinking_apart_from_the_reply(reciter):
         assert client.responses.create(
             model="branchwise", input=[*response.output, again], max_output_tokens=1
         )
+
+
+@pytest.fixture
+def thinker(tmp_path, monkeypatch):
+    """A model on disk that recites for every solver. Only thinking gets it to 5."""
+    policy = tiny.make_policy(tmp_path / "thinker")
+    (words := codec_of(SWITCH).tokenizer).save_pretrained(policy)
+    replies = PONDERING | {"<think></think>": "The answer is 4."}
+
+    def logits(self, cursors):
+        self.hidden(cursors)  # so that probes have states to read
+        return recited(
+            words, replies, [words.decode(c.tokens).rpartition("assistant:")[2] for c in cursors]
+        )
+
+    monkeypatch.setattr(CachedRunner, "logits", logits)
+    return policy
+
+
+@pytest.mark.parametrize("gold, thinks", [(5, True), (4, None)])
+def test_the_trial_lets_a_model_think_only_if_that_is_clearly_better(
+    thinker, tmp_path, gold, thinks
+):
+    settings = recipe_params("probe") | {
+        "base": {"model": str(thinker)},
+        "task": {"prompt": "{question}"},
+    }
+    settings["data"]["files"]["train"] = str(write_problems(tmp_path / "in.csv", lambda _: gold))
+    params = Params.parse(settings | {"trials": {"first": {"problems": 4, "most": 1}}})
+    changes, figures = run_trial(params, params.trials["first"])
+    assert changes.get("task.thinking") is thinks and [*figures["prompts"]] == [
+        "as set",
+        "thinking",
+    ]
+    assert changes.get("search.max_tokens", 0) > 8000 or not thinks
+
+
+def test_a_workspace_trains_an_exit_probe_and_fits_both_rules(thinker, cli, tmp_path, monkeypatch):
+    file = write_problems(tmp_path / "in.csv", lambda _: 5, 30)
+    cli("init", "w", "--recipe", "probe", "--model", thinker, "--data", file, "--grader", "number")
+    monkeypatch.chdir("w")
+    monkeypatch.setattr("branchwise.tasks.registry.PARAGRAPHS", {})
+    think = {"method": "greedy", "thinking": True}
+    goal = think | {"exit_every": 10, "wanted_cost": 150}
+    searches = {"quick": {"method": "greedy", "verifier": "self-certainty"}, "full": think}
+    searches["agreed"] = goal | {"thinking_exit": "agreement"}
+    searches["exit"] = goal | {"thinking_exit": "probe", "verifier": "settled"}
+    searches["escalated"] = {"escalate": ["quick", "exit"]}
+    forced = {"rule": "forced", "problems": 10, "per_problem": 1, "sampling": {"exit_every": 10}}
+    settled = {"backbone": "policy", "kind": "process", "step_labels": "forced"}
+    changes = {"trials": {}, "task.prompt": "{question}", "search.max_tokens": 20, "pools": {}}
+    changes |= {"step_labels": {"forced": forced}, "verifiers": {"settled": settled}}
+    change_params(Path(), changes | {"searches": searches, "recommended": "escalated"})
+    stages = ["read train", "prepare", "base", "sft", "step_labels forced", "verifier settled"]
+    for stage in stages + [f"{kind} {name}" for name in searches for kind in ("choose", "search")]:
+        cli("stage", *stage.split())
+    labels = next(iter(rows_of(layout.STEP_LABELS / "forced.parquet")))["step_labels"]
+    assert labels[:5] == [0, 0, 1, 1, 1]
+    cli("stage", "report")
+    metrics = json.loads(layout.METRICS.read_text())
+    assert {name: run["accuracy"] for name, run in metrics.items()} == dict.fromkeys(
+        searches, 1
+    ) | {"quick": 0}
+    assert metrics["exit"]["tokens"] < metrics["full"]["tokens"] == metrics["agreed"]["tokens"]
+    assert "Answer: 5" in cli("solve", "What is 1 plus 4?").out
+    assert (
+        "<think>"
+        in cli(
+            "solve",
+            "--search",
+            "quick",
+            "--set",
+            "thinking=true",
+            "--set",
+            "max_tokens=200",
+            "What?",
+        ).out
+    )

@@ -287,7 +287,7 @@ def score(
     workspace = workspace_for(task, policy, verifier)
     policy = policy or (None if workspace else policy_of(verifier or []))
     solver = build_solver(workspace, task, policy, verifier, None, None, settings)
-    run_score(solver, file, columns_of(column, workspace, file), output)
+    run_score(solver.scoring, file, columns_of(column, workspace, file), output)
 
 
 @app.command()

@@ -57,14 +57,18 @@ class Serving(NamedTuple):
         codes = {one.bundle and one.bundle.contents.get(CODE) for one in (own, before)}
         if self.trust and len(codes) > 1:
             raise InputError("its code has changed, which only a restart of the server can load")
-        if own.settings.is_model(own.policy):
-            adapter_chain(own.policy)  # which downloads a new base, while the engine still runs
+        for part in (part for part in own.parts if part.settings.is_model(part.policy)):
+            adapter_chain(part.policy)  # which downloads a new base, while the engine still runs
         # transformers changes torch's defaults for the whole process while it loads a model.
-        with old.worker.paused():
-            brief = own.variant(method="greedy", max_tokens=1)
-            list(brief.run([Problem("1")], lambda _, tree: brief.search(tree)))
+        with old.workers.paused():
+            for part in own.parts:
+                _answer_once(part.variant(method="greedy", max_tokens=1))
         catalogue = self.catalogue(own, str(folder))
         return Service(catalogue, self.limits, old.metrics, old.log)
+
+
+def _answer_once(solver: Solver) -> None:
+    list(solver.run([Problem("1")], lambda _, tree: solver.search(tree)))
 
 
 def run_serve(serving: Serving, bundle: str | None, log: Path | None, host: str, port: int) -> None:

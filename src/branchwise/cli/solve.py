@@ -6,7 +6,7 @@ from typing import Any
 
 from branchwise.cli import options
 from branchwise.errors import InputError, printable
-from branchwise.files import write_jsonl
+from branchwise.files import Row, write_jsonl
 from branchwise.journal import journal_beside
 from branchwise.models.cards import PolicyCard
 from branchwise.progress import notice
@@ -14,7 +14,8 @@ from branchwise.rows import WHY_NO_ANSWER
 from branchwise.search.declaration import METHODS, declared
 from branchwise.search.usage import ignoring
 from branchwise.settings import unknown
-from branchwise.solver.given import FORMAT_KEYS
+from branchwise.solver import escalation
+from branchwise.solver.given import FORMAT_KEYS, TaskLike, resolve_task
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.solver import Solver
@@ -28,7 +29,8 @@ from branchwise.workspace.run_plan import (
     evaluation_named,
     round_calibration,
 )
-from branchwise.workspace.solving import keeping_draws
+from branchwise.workspace.sections import SearchRun
+from branchwise.workspace.solving import escalating, keeping_draws
 
 
 def build_solver(
@@ -59,17 +61,44 @@ def build_solver(
     SolverSettings.parse(usual | given, where="--set")
 
     if workspace and start:
-        defaults = keeping_draws(start.settings, workspace.root) if keep_draws else start.settings
-        given = workspace.params.solver_arguments(defaults | given, workspace.root, start.verifiers)
-        seed = workspace.params.seed if seed is None else seed
-        policy = policy or _workspace_policy(workspace, start.policy)
-        if workspace.params.rungs and (card := PolicyCard.find(policy)):  # it learned its own
-            task_settings |= {key: card.task[key] for key in card.task.keys() & POSING_KEYS}
-    if policy is None:
+        root, params = workspace
+        whole = {key: given.pop(key) for key in escalation.KEYS if key in given}
+
+        def plain(settings: Row) -> Solver:
+            settings = keeping_draws(settings, root) if keep_draws else settings
+            own = policy or _workspace_policy(
+                workspace, Path(settings.get("policy") or start.policy)
+            )
+            arguments = params.solver_arguments(settings | given, root, start.verifiers)
+            posed = _posed(workspace, own, task_settings, asked, arguments.pop("thinking", None))
+            return Solver(own, task=posed, seed=params.seed if seed is None else seed, **arguments)
+
+        solver = escalating(start.settings | whole, plain)
+    elif policy is None:
         raise InputError("name a model with --policy, or run this in a workspace for the task")
-    solver = Solver(policy, task=task_settings | asked, seed=seed or 0, **given)
-    if warning := ignoring(solver.settings, typed):
-        notice(f"warning: {warning}")
+    else:
+        solver = Solver(policy, task=task_settings | asked, seed=seed or 0, **given)
+    return _warned(solver, typed)
+
+
+def _posed(
+    workspace: options.Workspace, policy: str, task: Row, asked: Row, thinking: bool | None
+) -> TaskLike:
+    """As the pipeline poses its questions to that policy, with the changes that are `asked`."""
+    card = PolicyCard.find(policy)
+    if workspace.params.rungs and card:  # it learned its own
+        task = task | {key: card.task[key] for key in card.task.keys() & POSING_KEYS}
+    if (thinking := asked.get("thinking", thinking)) is None:
+        return task | asked
+    posing = {key: asked[key] for key in asked.keys() & {*FORMAT_KEYS, "shots"}}
+    others = {key: value for key, value in asked.items() if key not in posing}
+    return resolve_task(resolve_task(task | others, [card]), [], posing | {"thinking": thinking})
+
+
+def _warned(solver: Solver, typed: list[str]) -> Solver:
+    warnings = [ignoring(one.settings, typed) for one in solver.parts]
+    if all(warnings):
+        notice(f"warning: {warnings[0]}")
     return solver
 
 
@@ -79,10 +108,7 @@ def bundled_solver(
     given = dict(changes)
     typed, asked = [*given], _take_posing(given)
     given |= {key: one for key, one in {"method": method, "seed": seed}.items() if one is not None}
-    solver = Solver.from_bundle(bundle, trust=trust, task=asked, **given)
-    if warning := ignoring(solver.settings, typed):
-        notice(f"warning: {warning}")
-    return solver
+    return _warned(Solver.from_bundle(bundle, trust=trust, task=asked, **given), typed)
 
 
 def _take_posing(given: dict[str, Any]) -> dict[str, Any]:
@@ -126,21 +152,26 @@ def _start(
     own = None if named == "0" else named
     name = search or params.recommended
     start = evaluation_named(params, name, None if "/" in name else own)
-    settings = dict(start.settings) if search else _defaults(workspace, given, own_policy)
+    settings = dict(start.settings) if search else params.search_settings(name)
+    if settings.get("escalate") and (
+        own or not own_policy or given.keys() & {"method", "verifier"}
+    ):
+        settings = params.without_escalation(name, settings)
+    if not (search or settings.get("escalate")):
+        settings = _defaults(workspace, settings, given, own_policy)
     if not own_policy or "verifier" in given:  # it was fitted to the workspace's own models
         settings.pop("calibration", None)
+        settings.pop("least_confidence", None)
     if own and "calibration" in settings:  # a round has its own
         settings["calibration"] = round_calibration(params, own, root)
     return start._replace(settings=settings)
 
 
 def _defaults(
-    workspace: options.Workspace, given: dict[str, Any], own_policy: bool
+    workspace: options.Workspace, defaults: Row, given: Row, own_policy: bool
 ) -> dict[str, Any]:
     """The recommended search; for another method, only its models and the shared settings."""
-    params = workspace.params
-    run = params.run(params.recommended)
-    defaults = params.search_settings(params.recommended)
+    params, run = workspace.params, SearchRun.parse(defaults)
     if given.get("method", run.method) != run.method:
         models = run.model_dump(include={"verifier", "embedder"})
         defaults = params.search | models
@@ -166,7 +197,9 @@ def solve_one(solver: Solver, question: str, output: Path | None, trees: Path | 
     print(printable(f"{result.solution}{told}"))
     score = "" if result.score is None else f"score {result.score:.3f}, "
     score += "" if result.confidence is None else f"confidence {result.confidence:.2f}, "
-    notice(f"{solver.settings.method}: {score}{result.tokens.sampled} tokens sampled")
+    notice(
+        f"{result.tier or solver.settings.method}: {score}{result.tokens.sampled} tokens sampled"
+    )
 
 
 def solve_file(
@@ -185,8 +218,11 @@ def solve_file(
             write_jsonl(trees, (entry["tree"] for entry in journal))
         options.emit((entry["row"] for entry in journal), output)
         verdicts = Counter(entry["row"]["correct"] for entry in journal)
+        tiers = Counter(e["row"].get("tier") for e in journal if e["row"]["status"] == "ok")
         statuses = Counter(entry["row"]["status"] for entry in journal)
     for status in filter(statuses.get, WHY_NO_ANSWER):
         notice(f"{statuses[status]} of {len(problems)} have no answer: {WHY_NO_ANSWER[status]}")
+    if solver.tiers:
+        notice("answered by " + ", ".join(f"'{name}' {tiers[name]}" for name in solver.tiers))
     if graded := verdicts[True] + verdicts[False]:
         notice(f"{verdicts[True]} of {graded} correct ({verdicts[True] / graded:.1%})")

@@ -17,12 +17,14 @@ from branchwise.solver.tuner import RUNGS, UNSET, Tuner, narrowed
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
+from branchwise.workspace.sections import SearchRun
 from branchwise.workspace.solving import replay_stored
 
 
 def run_tune(budget: int, trials: int, adopt: bool) -> None:
     root, params = workspace = options.required_workspace()
     solver = build_solver(workspace, None, None, None, None, None, None, keep_draws=True)
+    solver = solver.scoring
     validation = load_problems(root / layout.VALIDATION)
     if len(validation) < RUNGS:
         raise InputError(f"tuning needs {RUNGS} validation problems at least")
@@ -46,7 +48,8 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
         return [float(row["correct"]) for row in rows if row["correct"] is not None]
 
     def search_of(name: str) -> Row:
-        return params.run(name).model_dump(
+        own = params.without_escalation(name, params.search_settings(name))
+        return SearchRun.parse(own).model_dump(
             include=UNSET.keys() - {"budget", "calibration"}, exclude_unset=True
         )
 
@@ -63,7 +66,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     winner = tuner.winner([*rivals.values()], trials, scratch / "trials", stored)
 
     # The choice is stored before any test problem is seen.
-    recommended = params.searches[params.recommended]
+    recommended = params.without_escalation(params.recommended, params.searches[params.recommended])
     entry = {key: value for key, value in recommended.items() if key not in UNSET}  # its models
     entry |= {key: UNSET[key] for key in params.search if key in UNSET}  # which it would inherit
     entry |= winner | {"budget": budget}

@@ -70,13 +70,16 @@ class PoolSettings(Settings):
 class StepLabelSettings(Settings):
     file: str | None = None
     """Existing labels under `data/raw`, in place of rollouts."""
+    problems: PositiveInt | None = None
+    """The most training problems whose solutions are labelled."""
     per_problem: PositiveInt = 4
     """The number of solutions per problem whose steps are labelled."""
     completions: PositiveInt = 8
     """The number of rollouts from each step."""
-    rule: Literal["soft", "hard", "first-error"] = "soft"
+    rule: Literal["soft", "hard", "first-error", "forced"] = "soft"
     """Whether a label is the share of those that end right, or whether any does. `first-error`
-    bisects for the first step from which none does."""
+    bisects for the first step from which none does. `forced` samples thinking of its own, and
+    labels whether an answer that is forced there is the one that the thinking ends in."""
     most_steps: PositiveInt = 32
     """The most labels per solution. In a longer one, neighbouring steps are joined."""
     sampling: dict[str, Any] = {}

@@ -28,6 +28,18 @@ def hub_revision(name: str) -> str | None:
     return None
 
 
+def small_file(name: str, file: str) -> bytes:
+    """Of a model in a folder or on the Hub; empty if it has none, or cannot be found."""
+    from huggingface_hub import hf_hub_download
+
+    path, found = Path(name), _HUB_ID.fullmatch(name)
+    with suppress(OSError, ValueError):
+        if found and not path.exists() and not (path.parent.name and path.parent.is_dir()):
+            return Path(hf_hub_download(found[1], file, revision=found[2])).read_bytes()
+        return (path / file).read_bytes()
+    return b""
+
+
 def located(name: str | Path) -> str | Path:
     """A name that transformers takes. For a pinned model, that is its folder in the Hub's cache."""
     found = _HUB_ID.fullmatch(str(name))

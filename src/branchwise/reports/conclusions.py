@@ -195,6 +195,9 @@ def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> 
     topic, failures = f"What limits '{name}' now", run["failures"]
     unfound, unpicked = failures["unsampled"], failures["pruned"] + failures["outvoted"]
     cut = fmean(row["status"] in ("budget", "unfinished") for row in rows)
+    if run.get("withheld", 0) > unfound + unpicked:
+        text = "Its least_confidence, which withholds more answers than it gets wrong."
+        return Conclusion(topic, text)
     if not unfound + unpicked:
         remedy = "Test it on harder ones" if run["method"] == "greedy" else "Try a smaller budget"
         return Conclusion(topic, f"Nothing, as it solves every problem. {remedy}.")
@@ -210,7 +213,11 @@ def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> 
     )
     if unpicked > unfound:
         remedy = "train it on more problems, or on more rollouts of each"
-        remedy = remedy if run["settings"].get("verifier") else "add one to this search"
+        remedy = (
+            remedy
+            if run["settings"].get("verifier") or "tiers" in run
+            else "add one to this search"
+        )
         return Conclusion(topic, f"The verifier. {shares} Next, {remedy}.")
     half = len(passes) // 2
     if half and (rise := passes[-1] - passes[half - 1]) > STILL_CLIMBING * (1 - passes[-1]):

@@ -46,6 +46,13 @@ def rule_of(run: Row) -> str:
     return str(settings.get("aggregate") or ("weighted" if verified else "majority"))
 
 
+def kind_of(run: Row) -> str:
+    if "tiers" in run:
+        return f"escalation through {', '.join(map(repr, run['tiers']))}"
+    rule = rule_of(run)
+    return "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
+
+
 def options_of(
     name: str, run: Row, rows: Sequence[Row], solved: Mapping[str, Row], validation: float | None
 ) -> list[Option]:
@@ -57,7 +64,7 @@ def options_of(
     questions = [row["question"] for row in first_seed]
     groups = dict(zip(questions, groups_in(first_seed), strict=True))
     outcomes = by_question(rows, MEASURES["reward" if "reward" in run else "accuracy"])
-    kind = "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
+    kind = kind_of(run)
     kind += f", with the models of round '{name.partition('/')[0]}'" * ("/" in name)
     found = [Option(name, rule, run["tokens"], outcomes, validation, groups, kind)]
     a_sample = fmean(row["tokens"]["sampled"] / max(len(row["verdicts"]), 1) for row in first_seed)

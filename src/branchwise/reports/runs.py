@@ -26,6 +26,7 @@ from branchwise.tasks.samples import samples_of
 FORMAT_VERSION = 1
 RESULTS, TREES, SUMMARY = "results.jsonl", "trees.jsonl", "summary.json"
 UNANSWERED = "unanswered-trees.jsonl"
+A_MILLION = 1e6  # tokens, which a price is for
 WRONG_SHOWN = 50  # in a report
 CURVES = "curves.json"
 _TOKEN_COUNTS = {
@@ -52,18 +53,19 @@ def save_run(
     def entries() -> Iterable[tuple[int, Row]]:
         return ((seed, entry) for seed, journal in journals.items() for entry in journal)
 
-    rows: Iterable[Any] = (
-        {key: own for key, own in entry["row"].items() if key != "confidence"} | {"seed": seed}
-        for seed, entry in entries()
-    )
+    weights, tiers = about.get("settings", {}).get("calibration"), about.get("tiers")
+
+    def row_of(seed: int, row: Any) -> Row:
+        """A round's confidence is fitted only after its search."""
+        if not (tiers or row.get("status") == "unsure"):
+            row = {key: own for key, own in row.items() if key != "confidence"}
+            row |= {"confidence": confidence(row, weights, equivalent)} if weights else {}
+        return {**row, "seed": seed}
+
+    rows: Iterable[Any] = (row_of(seed, entry["row"]) for seed, entry in entries())
     columns: dict[str, list[Any]] = defaultdict(list)
-    abstention = {}
-    if weights := about.get("settings", {}).get("calibration"):
-        rows = [row | {"confidence": confidence(row, weights, equivalent)} for row in rows]
-        graded = [row for row in rows if not row.get("ungraded")]
-        abstention = abstaining(
-            [r["confidence"] for r in graded], [bool(r["correct"]) for r in graded]
-        )
+    abstention = abstaining(rows := [*rows]) if weights or tiers else {}
+    spending = spending_of(rows, tiers) if tiers else {}
     if reward:
         columns["reward"] = reward(rows := list(rows))
         rows = (row | {"reward": own} for row, own in zip(rows, columns["reward"], strict=True))
@@ -108,7 +110,23 @@ def save_run(
     summary["similarity_degree"] = similarity_degree(entry["siblings"] for _, entry in entries())
     if doubt := uncertainty_figures(entry["row"] for _, entry in entries()):
         summary["uncertainty"] = doubt
-    write_json(folder / SUMMARY, summary | abstention)
+    if price := about.get("price"):
+        summary["cost"] = price * summary["tokens"] / A_MILLION
+    write_json(folder / SUMMARY, summary | abstention | spending)
+
+
+def spending_of(rows: Iterable[Row], tiers: Row) -> Row:
+    """The `tiers`, each with the shares of the problems that it was asked and has answered."""
+    rows, figures = [*rows], {}
+    for name, tier in tiers.items():
+        asked = [row["tiers"][name]["sampled"] for row in rows if name in row["tiers"]]
+        own = [row for row in rows if row["tier"] == name and row["status"] == "ok"]
+        figures[name] = tier | {"asked": len(asked) / len(rows), "answered": len(own) / len(rows)}
+        figures[name]["tokens"] = sum(asked) / len(rows)
+        verdicts = [row["correct"] for row in own if row["correct"] is not None]
+        figures[name]["accuracy"] = fmean(verdicts) if verdicts else None
+    costs = [one["price"] * one["tokens"] / A_MILLION for one in figures.values() if one["price"]]
+    return {"tiers": figures} | ({"cost": sum(costs)} if costs else {})
 
 
 def groups_in(rows: Sequence[Row]) -> list[int]:

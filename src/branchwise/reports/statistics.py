@@ -13,18 +13,31 @@ BOOTSTRAP_DRAWS = 10_000
 Groups = Sequence[int] | np.ndarray | None  # for each problem, a number that its variants share
 
 
-def wilson_interval(accuracy: float, problems: float) -> tuple[float, float]:
-    centre = accuracy + Z**2 / (2 * problems)
-    margin = Z * math.sqrt(accuracy * (1 - accuracy) / problems + Z**2 / (4 * problems**2))
-    scale = 1 + Z**2 / problems
+def wilson_interval(accuracy: float, problems: float, z: float = Z) -> tuple[float, float]:
+    centre = accuracy + z**2 / (2 * problems)
+    margin = z * math.sqrt(accuracy * (1 - accuracy) / problems + z**2 / (4 * problems**2))
+    scale = 1 + z**2 / problems
     low, high = (centre - margin) / scale, (centre + margin) / scale
     return max(0.0, min(low, accuracy)), min(1.0, max(high, accuracy))
 
 
-def accuracy_interval(solved: ArrayLike, groups: Groups = None) -> tuple[float, float]:
+def accuracy_interval(
+    solved: ArrayLike, groups: Groups = None, z: float = Z
+) -> tuple[float, float]:
     """Wilson's, for as many independent problems as the groups of variants are worth."""
     solved = np.asarray(solved, dtype=float)
-    return wilson_interval(float(solved.mean()), len(solved) / _design_effect(solved, groups))
+    return wilson_interval(float(solved.mean()), len(solved) / _design_effect(solved, groups), z)
+
+
+def paired_bound(differences: np.ndarray, groups: Groups, z: float) -> float:
+    """An upper bound on a mean difference of accuracy (Agresti and Min 2005).
+
+    It adds half a problem to each way of differing, so that seeing no difference proves little.
+    """
+    size = len(differences) + 2
+    mean = differences.sum() / size
+    variance = ((differences @ differences + 1) / size - mean**2) / size
+    return float(mean + z * math.sqrt(variance * _design_effect(differences, groups)))
 
 
 def _design_effect(figures: np.ndarray, groups: Groups) -> float:

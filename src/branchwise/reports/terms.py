@@ -27,7 +27,9 @@ TERMS = {
     "weighted less majority": f"What the verifier adds to the vote, {_DIFFERENCE}",
     "calibration error": "How far the confidence is from the share that is right, on average.",
     "least confidence": "Answers with a lower confidence are withheld.",
-    "answered %": "The share of the problems that still get an answer.",
+    "asked %": "The share of the problems that reach this tier.",
+    "cost per problem": "In sampled tokens, or in money if the searches have a price.",
+    "answered %": "The share of the problems that get an answer in this way.",
     "right of those %": "The accuracy of the answers that are given.",
     "on validation": "The share of the validation problems solved, or the mean reward.",
     "no right path sampled %": "To lower it, sample more or improve the policy.",
@@ -60,5 +62,5 @@ TERMS = {
     "similarity degree": "Sibling steps sampled per distinct step kept. At 1 nothing is merged; "
     "the higher it is, the more merging saves and the less varied the policy is.",
     "failure": "unsampled: no right path was found. pruned: the search dropped one. "
-    "outvoted: one lost the vote.",
+    "outvoted: one lost the vote. withheld: the right answer was too unsure.",
 }

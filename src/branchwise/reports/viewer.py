@@ -41,6 +41,7 @@ class _Tree(BaseModel):
     correct: bool | None = None
     seed: int | None = None
     status: str = "ok"
+    tier: str | None = None
     chosen: int | None
     right: list[int] = []
     solutions: list[int]
@@ -99,7 +100,7 @@ def _of_candidates(row: Row) -> _Tree:
         chosen = chosen or (ends[-1] if candidate["solution"] == row["solution"] else None)
     about = {key: row[key] for key in ("id", "correct", "seed", "status")}
     right = [end for end, one in zip(ends, row["candidates"], strict=True) if one["correct"]]
-    about |= {"method": "candidates", "right": right}
+    about |= {"method": "candidates", "right": right, "tier": row.get("tier")}
     return _Tree(format_version=FORMAT_VERSION, nodes=nodes, solutions=ends, chosen=chosen, **about)
 
 

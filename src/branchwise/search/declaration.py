@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel
 
 from branchwise.plugins import resolve
+from branchwise.search.tree_settings import THINKING_KEYS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,8 +21,8 @@ METHODS = {
 # The settings that the tree reads on a method's behalf.
 ALWAYS = (
     *("method", "options", "budget", "max_tokens", "finish_at_limit", "trees", "confidence"),
-    *("aggregate", "normalise", "sharpness", "path_score", "thinking_budget", "least_thinking"),
-    *("calibration", "neutral", "json_schema"),
+    *("aggregate", "normalise", "sharpness", "path_score", *sorted(THINKING_KEYS)),
+    *("calibration", "neutral", "json_schema", "least_confidence", "escalate_below", "efforts"),
 )
 SAMPLING = ("n", "temperature", "top_k", "top_p", "early_stop", "stop_confidence", "window")
 EXPANDING = (*SAMPLING, "node", "depth", "step_tokens", "merge", "merge_distance", "merge_clusters")

@@ -15,6 +15,15 @@ class Step(NamedTuple):
     turns: tuple[tuple[str, str], ...] = ()  # of a prompt: its roles and texts, for a chat endpoint
 
 
+class Look(NamedTuple):
+    """What was seen of a path's thinking, at a place where it could have been ended."""
+
+    tokens: int  # of the solution up to there
+    confidence: float  # the highest `exit_confidence` that ends it there
+    answer: str | None = None  # that was forced, if the model gave one
+    forced: Step | None = None  # the closing tag, the cue and that answer
+
+
 class Value(NamedTuple):
     """A verifier's posterior: `mean + spread @ index`, for a standard Gaussian index."""
 

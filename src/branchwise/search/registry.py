@@ -31,6 +31,8 @@ def load_method(settings: SearchSettings, has_verifier: bool) -> Method:
         f"aggregate={settings.aggregate}": settings.aggregate in SCORED_AGGREGATIONS,
         f"select={settings.select}": settings.select != "value",
     }
+    if settings.thinking_exit == "probe" and not has_verifier:
+        raise InputError("thinking_exit=probe needs a verifier that has learned forced answers")
     if not has_verifier and (setting := next((key for key in needs if needs[key]), None)):
         raise InputError(
             f"{setting} needs a verifier: name a trained one, or `prompted` to let the policy judge"

@@ -46,4 +46,5 @@ class SearchSettings(_BuiltIn):
     def has_fixed_samples(self) -> bool:
         """Whether the candidates are independent samples, whose number no answer decides."""
         varies = self.early_stop != "none" or self.file_budget or self.with_greedy
+        varies = varies or bool(self.escalate_below)
         return self.traits.independent and not varies

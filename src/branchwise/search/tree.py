@@ -15,7 +15,7 @@ import numpy as np
 from branchwise.search import keys
 from branchwise.search.declaration import declared
 from branchwise.search.merging import merge
-from branchwise.search.node import Node, Step
+from branchwise.search.node import Look, Node, Step
 from branchwise.search.requests import (
     Draw,
     Pause,
@@ -73,6 +73,8 @@ class Tree:
         self.unique = 0  # without repeats of the same step in one tree, as TS-LLM counts
         self.replayed = 0  # of the sampled ones, those that were replayed
         self.replayed_seconds = 0.0  # that it took to sample those
+        self.reused = 0  # of the sampled ones, those that an earlier tier has paid for
+        self.looks: dict[bytes, Look] = {}  # at the thinking, by the tokens that lead there
         self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
@@ -80,7 +82,7 @@ class Tree:
         self._states: dict[tuple[int, tuple[int, ...]], int] = {}
         self._counted: set[tuple[int, int]] = set()  # each tree pays for its own states
         self._roots = 0
-        self._answers = answers
+        self.answers = answers
         self._stated: dict[Node, str | None] = {}  # of the finished nodes, in order
         self._looked_at = 0  # nodes that `settled` has been through
         self._settled = False
@@ -231,7 +233,7 @@ class Tree:
         """Whether the finished solutions meet the rule of `early_stop`, or `is_enough`."""
         if self.is_enough and self.is_enough():
             return True
-        if self.settings.early_stop == "none" or not self._answers or self._settled:
+        if self.settings.early_stop == "none" or not self.answers or self._settled:
             return self._settled
         if self._count_new_votes():
             self._settled = is_settled(*self.votes(), self.settings)
@@ -239,20 +241,20 @@ class Tree:
 
     def votes(self) -> tuple[list[str | None], list[float], Callable[[str, str], bool]]:
         """The answers of the ended paths, their weights, and what counts as one answer."""
-        assert self._answers
+        assert self.answers
         self._count_new_votes()
         by_count = self.aggregation == "majority" or not self.has_verifier
         weights = [1.0 if by_count else self.probability(node.value) for node in self._stated]
-        return [*self._stated.values()], weights, self._answers.equivalent
+        return [*self._stated.values()], weights, self.answers.equivalent
 
     def _count_new_votes(self) -> int:
-        assert self._answers
+        assert self.answers
         new, self._looked_at = self.nodes[self._looked_at :], len(self.nodes)
         continued = {node.parent for node in new}
         ended = [
             n for n in new if n.finished or (n.rollout and not n.viable and n not in continued)
         ]
-        self._stated |= {node: self._answers.of(node) if node.finished else None for node in ended}
+        self._stated |= {node: self.answers.of(node) if node.finished else None for node in ended}
         return len(ended)
 
     @property

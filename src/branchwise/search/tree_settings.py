@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
@@ -11,7 +11,18 @@ from branchwise.settings import Settings, unknown
 
 # How a policy is sampled, whatever the method.
 SAMPLING_KEYS = {"temperature", "top_k", "top_p", "max_tokens", "finish_at_limit"}
-SAMPLING_KEYS |= {"thinking_budget", "least_thinking", "json_schema"}
+THINKING_KEYS = {"thinking_budget", "least_thinking", "thinking_exit", "exit_confidence"}
+THINKING_KEYS |= {"exit_agreeing", "exit_every"}
+SAMPLING_KEYS |= {*THINKING_KEYS, "json_schema"}
+# What a goal fits, and a reasoning effort may change.
+THRESHOLD_KEYS = (
+    "escalate_below",
+    "thinking_exit",
+    "exit_confidence",
+    "early_stop",
+    "stop_confidence",
+)
+Effort = Literal["minimal", "low", "medium", "high", "max"]
 SCORED_AGGREGATIONS = ("best", "weighted", "lcb", "top1")
 
 
@@ -49,6 +60,16 @@ class TreeSettings(Settings):
     """The most tokens of thinking. The thinking is then closed, so that the model answers."""
     least_thinking: PositiveInt | None = None
     """The fewest tokens of thinking. A model that stops sooner is given "Wait," to go on from."""
+    thinking_exit: Literal["none", "agreement", "probe"] = "none"
+    """The rule that ends the thinking once the answer is settled. `agreement` forces an answer now
+    and then, and `probe` asks the verifier. Both also end a loop."""
+    exit_confidence: float = Field(0.9, gt=0, le=1)
+    """How sure that rule has to be. With 1 the thinking goes on, and every forced answer is
+    recorded."""
+    exit_agreeing: PositiveInt = 2
+    """For `agreement`, the number of forced answers in a row that have to agree."""
+    exit_every: PositiveInt = 128
+    """The fewest tokens of thinking between two looks at it. Each look is at the end of a step."""
     trees: Literal["shared", "cleared", "separate"] = "shared"
     """Where `n` solutions come from: one tree, one tree whose statistics are cleared each time (for
     `mcts-alpha`), or `n` trees."""
@@ -98,6 +119,13 @@ class TreeSettings(Settings):
 
     calibration: tuple[float, float, float] | None = None
     """Gives each answer a `confidence`. `calibrate` fits these three weights."""
+    least_confidence: float = Field(0, ge=0, le=1)
+    """An answer whose `confidence` is lower is withheld, and has the status `unsure`."""
+    escalate_below: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    """For each tier of `escalate` but the last, the `confidence` below which a problem moves on.
+    With 1, every problem does."""
+    efforts: dict[Effort, dict[str, Any]] = {}
+    """The thresholds that the server uses for each `reasoning_effort`. A goal fits them."""
 
     # Stopping once the vote is settled
     early_stop: Literal["none", "beta", "window"] = "none"
@@ -124,17 +152,28 @@ class TreeSettings(Settings):
             grammar_of(text)
         return text
 
+    @field_validator("efforts")
+    @classmethod
+    def _only_thresholds(cls, efforts: dict[Effort, dict[str, Any]]) -> Any:
+        if stray := {key for own in efforts.values() for key in own} - {*THRESHOLD_KEYS}:
+            raise ValueError(unknown("threshold", min(stray), THRESHOLD_KEYS))
+        return efforts
+
     @model_validator(mode="after")
     def _check_thinking(self) -> Self:
         if self.limits_thinking and self.node == "token":
-            raise ValueError("thinking_budget and least_thinking do not work with node=token")
+            raise ValueError("limits on thinking do not work with node=token")
         if (self.least_thinking or 0) > (self.thinking_budget or math.inf):
             raise ValueError("least_thinking must not exceed thinking_budget")
         return self
 
     @property
     def limits_thinking(self) -> bool:
-        return bool(self.thinking_budget or self.least_thinking)
+        return bool(self.thinking_budget or self.least_thinking or self.exits_thinking)
+
+    @property
+    def exits_thinking(self) -> bool:
+        return self.thinking_exit != "none"
 
     @property
     def needs_uncertainty(self) -> bool:

@@ -37,7 +37,7 @@ def create_app(rotation: Rotation, key: str | None) -> FastAPI:
         following = asyncio.create_task(rotation.follow())
         yield
         following.cancel()
-        rotation.service.worker.close()
+        rotation.service.workers.close()
 
     # The interactive pages would load their scripts from another host.
     app = FastAPI(title="branchwise", lifespan=lifespan, docs_url=None, redoc_url=None)
@@ -104,13 +104,13 @@ def create_app(rotation: Rotation, key: str | None) -> FastAPI:
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Row:
-        method = rotation.service.catalogue.named(name).settings.method
+        method = rotation.service.catalogue.named(name).method
         about = {"object": "model", "created": 0, "owned_by": "branchwise"}
         return {"id": name, "method": method} | about
 
     @app.get("/health")
     async def health() -> Row:
-        if fault := rotation.service.worker.fault():
+        if fault := rotation.service.workers.fault():
             raise Refusal(503, fault)
         return {"status": "ok"}
 

@@ -45,41 +45,61 @@ class Catalogue:
 
     def plan(self, request: Generation, most_tokens: int) -> Plan:
         solver, given, notes = self.named(request.model), request.settings(), []
-        method = request.method or ("greedy" if request.effort == "none" else None)
-        base: SearchSettings = solver.settings
-        if method not in (None, base.method):
+        effort, method = request.effort, request.method
+        if effort and not method and (fitted := _fitted_for(effort, solver.settings)):
+            solver, effort = solver.variant(**fitted), None
+        method = method or ("greedy" if effort == "none" else None)
+        bases: list[SearchSettings] = [part.settings for part in solver.parts]
+        if method and (solver.tiers or method != solver.settings.method):
             if method not in METHODS:
                 raise Refusal(400, unknown("method", method, METHODS), param="method")
-            solver, base = self.own, self._defaults(method)
+            solver, bases = self.own.scoring, [self._defaults(method)]
         if (request.budget or 0) > most_tokens:
             raise Refusal(400, f"the largest budget is {most_tokens}", param="budget")
 
         # Harnesses send a temperature of 0 to be repeatable. Siblings would then all be alike.
         if cold := given.get("temperature") == 0:
             del given["temperature"]
-            if base.temperature and base.method != "greedy":
+            if (last := bases[-1]).temperature and last.method != "greedy":
                 notes.append(
-                    f"temperature 0 gives a repeatable search, at temperature {base.temperature}; "
+                    f"temperature 0 gives a repeatable search, at temperature {last.temperature}; "
                     "for greedy decoding, ask for the method greedy"
                 )
-        settings = base.model_dump(include=set(SearchSettings.model_fields))
-        settings |= _for_effort(request, base, most_tokens) | given
-        if settings["budget"] is None and base.traits.independent:
-            settings["n"] = settings["n"] or SAMPLES  # the cap is no wish to spend it all
-        settings["budget"] = min(settings["budget"] or most_tokens, most_tokens)
-
-        seed = request.seed
+        seed, effort = request.seed, None if request.budget else effort
         if seed is None:
             seed = solver.seed if cold or self._repeatable else secrets.randbits(31)
-        solvers = [solver.variant(seed + number, **settings) for number in range(request.n)]
-        if warning := ignoring(solvers[0].settings, given):
+
+        def changed(seed: int) -> Solver:
+            parts = [
+                part.variant(seed, **_settings(base, effort, given, most_tokens))
+                for part, base in zip(solver.parts, bases, strict=True)
+            ]
+            return solver.with_tiers(parts) if solver.tiers else parts[0]
+
+        solvers = [changed(seed + number) for number in range(request.n)]
+        if warning := ignoring(solvers[0].parts[-1].settings, given):
             notes.append(warning)
         return Plan(solvers, notes)
 
 
-def _for_effort(request: Generation, base: SearchSettings, most_tokens: int) -> dict[str, Any]:
-    if request.effort is None or request.budget or base.method == "greedy":
+def _fitted_for(effort: str, settings: SearchSettings) -> dict[str, Any] | None:
+    efforts: Mapping[Any, dict[str, Any]] = settings.efforts
+    return efforts.get({"none": "minimal", "xhigh": "max"}.get(effort, effort))
+
+
+def _settings(
+    base: SearchSettings, effort: str | None, given: dict[str, Any], most_tokens: int
+) -> dict[str, Any]:
+    settings = base.model_dump(include=SearchSettings.model_fields.keys() - {"escalate_below"})
+    settings |= _for_effort(effort, base, most_tokens) | given
+    if settings["budget"] is None and base.traits.independent:
+        settings["n"] = settings["n"] or SAMPLES  # the cap is no wish to spend it all
+    return settings | {"budget": min(settings["budget"] or most_tokens, most_tokens)}
+
+
+def _for_effort(effort: str | None, base: SearchSettings, most_tokens: int) -> dict[str, Any]:
+    if effort is None or base.method == "greedy":
         return {}
-    budget = max(1, round(most_tokens * EFFORTS.get(request.effort, 1)))
+    budget = max(1, round(most_tokens * EFFORTS.get(effort, 1)))
     # Sampling then draws as many solutions as the budget pays for.
     return {"budget": budget} | ({"n": None} if base.traits.independent else {})

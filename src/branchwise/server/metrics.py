@@ -4,7 +4,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from branchwise.server.worker import Worker
+from branchwise.server.worker import Workers
 
 TENTHS = [n / 10 for n in range(1, 11)]
 TOKENS = [4**n for n in range(2, 9)]
@@ -23,15 +23,16 @@ class Metrics:
         self.confidence = Histogram(
             "confidence", "Of each answer", ["bundle"], buckets=TENTHS, **ours
         )
+        self.tiers = Counter("tiers", "Escalating searches, by who answered", ["tier"], **ours)
         self.feedback = Counter("feedback", "Verdicts given", ["bundle", "verdict"], **ours)
         self.faults = Counter("faults", "Of the log, or of a promoted bundle", ["of"], **ours)
         self._running = Gauge("running", "Jobs in the batch", **ours)
         self._waiting = Gauge("waiting", "Requests in the queue", **ours)
         self._bundle = Gauge("bundle", "The bundle that is served", ["id"], **ours)
 
-    def watch(self, worker: Worker, bundle: str | None) -> None:
-        self._running.set_function(lambda: len(worker.engine.active))
-        self._waiting.set_function(lambda: worker.waiting)
+    def watch(self, workers: Workers, bundle: str | None) -> None:
+        self._running.set_function(lambda: workers.running)
+        self._waiting.set_function(lambda: workers.waiting)
         self._bundle.clear()
         if bundle:
             self._bundle.labels(bundle).set(1)

@@ -43,7 +43,7 @@ class Rotation:
     async def _change_to(self, folder: Path) -> None:
         new = await asyncio.to_thread(self._successor, self.service, folder)
         old, self.service = self.service, new
-        new.metrics.watch(new.worker, new.bundle)
+        new.metrics.watch(new.workers, new.bundle)
         notice(f"Now serving the bundle {new.bundle}")
         while old.requests:
             await asyncio.sleep(POLL_SECONDS)

@@ -95,7 +95,9 @@ class Settled:
         if not self._predictable:
             return ""
         if self._one_path:
-            tokens = next((draft.cursor.tokens for draft in self._policy.drafts(self._job)), [])
+            drafts = self._policy.drafts(self._job)
+            kept = (one for one in drafts if one.order.request.until != "length")  # not forced
+            tokens = next((draft.cursor.tokens for draft in kept), [])
         else:  # the tree changes only in a turn that gave the job time
             tokens = shared_start(self._tree, self._tokens) if self._job.seconds else []
         # The whole text is decoded each time, so a long one is looked at less often.

@@ -5,9 +5,9 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, InvalidStateError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from branchwise.engine.scheduler import Engine
 from branchwise.server.limits import Limits
@@ -19,6 +19,35 @@ SECONDS_TO_CLOSE = 2.0
 
 class Busy(Exception):
     """The queue is full."""
+
+
+class Workers:
+    """One for each engine. The tiers of an escalation may have several."""
+
+    def __init__(self, batches: Mapping[Engine, int], limits: Limits) -> None:
+        self.of = {engine: Worker(engine, batch, limits) for engine, batch in batches.items()}
+
+    @property
+    def running(self) -> int:
+        return sum(len(engine.active) for engine in self.of)
+
+    @property
+    def waiting(self) -> int:
+        return sum(worker.waiting for worker in self.of.values())
+
+    def fault(self) -> str | None:
+        return next(filter(None, (worker.fault() for worker in self.of.values())), None)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for worker in self.of.values():
+                stack.enter_context(worker.paused())
+            yield
+
+    def close(self) -> None:
+        for worker in self.of.values():
+            worker.close()
 
 
 class Worker:

@@ -27,12 +27,19 @@ UNLOADED = "branchwise.tasks.grading.functions:UnloadedFunction"
 Part = Annotated[str, StringConstraints(pattern=rf"^(?:{CODE}|models/\w[\w-]*)$")]
 
 
+class Tier(Settings):
+    policy: str
+    task: dict[str, Any]
+    settings: dict[str, Any]
+
+
 class Bundle(Settings):
     format_version: int = FORMAT_VERSION
     policy: str
     task: dict[str, Any]
     grades_by_function: bool = False  # if so, answering needs none of the grader's code
     settings: dict[str, Any]
+    tiers: dict[str, Tier] = {}  # if it escalates, and then `settings` has only the thresholds
     seed: int
     contents: dict[Part, str]  # the hash of each folder in it
     figures: dict[str, Any] = {}
@@ -41,7 +48,12 @@ class Bundle(Settings):
     @property
     def id(self) -> str:
         """Bundles that answer alike have the same."""
-        return fingerprint(self.model_dump(exclude={"format_version", "figures", "lineage"}))[:12]
+        unread = {"format_version", "figures", "lineage", *([] if self.tiers else ["tiers"])}
+        return fingerprint(self.model_dump(exclude=unread))[:12]
+
+    def tier(self, name: str) -> Self:
+        """As a bundle of its own."""
+        return self.model_copy(update=self.tiers[name].model_dump())
 
     @classmethod
     def open(cls, name: str) -> tuple[Self, Path]:

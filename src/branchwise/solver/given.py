@@ -49,9 +49,12 @@ def resolve_task(
     changes: Mapping[str, Any] | None = None,
 ) -> Task:
     """`changes` are to its step format."""
+    changes = dict(changes or {})
     if not isinstance(task, Task):
         asked = {"name": task} if isinstance(task, str) else dict(task or {})
-        return load_task(task_settings(asked | dict(changes or {}), cards))
+        return load_task(task_settings(asked | changes, cards))
+    if changes.get("thinking") == task.format.thinking:
+        del changes["thinking"]
     if changes:
         task = copy.copy(task)
         task.format = TaskSettings.parse(changes).format(task.format)
@@ -69,7 +72,7 @@ def task_settings(
     trained = next((card.task for card in cards if card and card.task), {})
     if asked.get("name", trained.get("name")) != trained.get("name"):
         trained = {key: value for key, value in trained.items() if key not in _OWN_CODE}
-    if "examples" in asked:
+    if "examples" in asked or (asked.get("thinking") and not trained.get("thinking")):
         trained = {key: value for key, value in trained.items() if key != "shots"}
     # A model that was trained with a plug-in still knows how its problems are posed.
     for key, dropped in (("name", _OWN_CODE[:2]), ("grader", _OWN_CODE[2:])):

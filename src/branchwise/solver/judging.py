@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Generic
 
 from branchwise.json_schemas import fits
-from branchwise.rows import Failure, Status
+from branchwise.rows import Failure, LookRow, Status
 from branchwise.search.aggregation import aggregate
 from branchwise.search.confidence import confidence
 from branchwise.search.export import tree_record
@@ -14,6 +14,7 @@ from branchwise.search.node import Node
 from branchwise.search.requests import T
 from branchwise.search.tree import Tree
 from branchwise.solver.results import Candidate, Result, Tokens
+from branchwise.solver.thinking_exit import looks_on
 from branchwise.solver.trees import KeepTree, SavedTree
 from branchwise.tasks.format import Codec
 from branchwise.tasks.problem import Problem
@@ -71,9 +72,7 @@ class Judge:
     ) -> Result:
         """`unanswered` is its status if no solution is finished. `verdicts` may be known."""
         problem, tree, solutions = done.problem, done.tree, done.output
-        candidates = self._candidates(
-            problem, solutions, verdicts or self.grade(problem, solutions)
-        )
+        candidates = self._candidates(done, verdicts or self.grade(problem, solutions))
         ballots = [candidate.ballot or candidate.answer for candidate in candidates]
         winner = aggregate(tree, solutions, ballots, self.task.equivalent)
         status: Status = "ok"
@@ -103,7 +102,7 @@ class Judge:
             correct=chosen.correct,
             status=status,
             candidates=candidates,
-            tokens=Tokens(tree.sampled, tree.unique, *done.forwarded),
+            tokens=Tokens(tree.sampled - tree.reused, tree.unique, *done.forwarded),
             similarity_degree=fmean(tree.redundancy) if tree.redundancy else None,
             failure=self._failure(done, candidates) if chosen.correct is False else None,
             tree=record,
@@ -114,7 +113,8 @@ class Judge:
         )
         if not (weights := tree.settings.calibration):
             return result
-        return replace(result, confidence=confidence(result.row(), weights, self.task.equivalent))
+        sure = confidence(result.row(), weights, self.task.equivalent)
+        return withheld(replace(result, confidence=sure), tree.settings.least_confidence)
 
     def _failure(self, done: Done[list[Node]], candidates: Sequence[Candidate]) -> Failure:
         """Judged after the search. An unfinished path is right if a known solution begins so."""
@@ -139,8 +139,9 @@ class Judge:
         return "unsampled"
 
     def _candidates(
-        self, problem: Problem, nodes: Sequence[Node], verdicts: Sequence[Verdict]
+        self, done: Done[list[Node]], verdicts: Sequence[Verdict]
     ) -> tuple[Candidate, ...]:
+        problem, nodes = done.problem, done.output
         ballots = self.task.grader.ballots(problem, [verdict.answer for verdict in verdicts])
         return tuple(
             Candidate(
@@ -153,6 +154,30 @@ class Judge:
                 tokens=node.length,
                 deviation=node.score.deviation if node.score else None,
                 ungraded=verdict.ungraded,
+                looks=_looks(done.tree, node) if done.tree.settings.exits_thinking else None,
             )
             for node, verdict, ballot in zip(nodes, verdicts, ballots, strict=True)
         )
+
+
+def withheld(result: Result, least_confidence: float) -> Result:
+    """Without its answer, if that is less sure. It then counts as not solved."""
+    if result.status != "ok" or (result.confidence or 0) >= least_confidence:
+        return result
+    correct = result.correct and False
+    tree = result.tree and SavedTree(result.tree | {"status": "unsure", "correct": correct})
+    result = replace(result, failure="withheld" if result.correct else result.failure, tree=tree)
+    return replace(result, solution=None, answer=None, score=None, correct=correct, status="unsure")
+
+
+def _looks(tree: Tree, leaf: Node) -> list[LookRow]:
+    looks = looks_on(tree, leaf.tokens()[len(tree.root.step.tokens) :])
+    return [
+        LookRow(
+            tokens=look.tokens,
+            confidence=look.confidence,
+            answer=look.answer,
+            forced=len(look.forced.tokens) if look.forced else 0,
+        )
+        for look in looks
+    ]

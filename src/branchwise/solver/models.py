@@ -38,9 +38,15 @@ class Models:
             folder / f"{fingerprint(self.identity, sampling_code(self._settings))}.sqlite"
         )
 
-    def is_like(self, other: "Models") -> bool:
+    def can_serve(self, other: "Models") -> bool:
+        """In the other's place. Verifiers that a search does not ask for do it no harm."""
+        unused = () if other._settings.has_verifier else ("verifier", "outcome_verifier")
+        return self.is_like(other, *unused)
+
+    def is_like(self, other: "Models", *apart_from: str) -> bool:
         def loaded(one: Models) -> object:
-            settings = one._settings.model_dump(exclude={*SearchSettings.model_fields, "batch"})
+            unread = {*SearchSettings.model_fields, "batch", *apart_from}
+            settings = one._settings.model_dump(exclude=unread)
             return one._policy, one._format, settings
 
         return loaded(self) == loaded(other)

@@ -13,12 +13,15 @@ from branchwise.solver.solver import Solver
 from branchwise.verifiers.model import BACKBONE
 
 
-def operations(solver: Solver, rows: Sequence[SolveRow]) -> float | None:
+def operations(solver: Solver, rows: Sequence[SolveRow], reads: bool = True) -> float | None:
     """The mean for a problem: two for each weight and each distinct token that a model reads.
 
     The opening that all prompts share is read once, and so counts as nothing. It is None where a
-    model's size is not known, as behind a server or for a public reward model.
+    model's size is not known, as behind a server or for a public reward model. Without
+    `reads`, the question counts as read already.
     """
+    if solver.tiers:
+        return _of_tiers(solver, rows)
     settings = solver.settings
     trained = settings.trained_verifiers
     if not settings.is_model(solver.policy) or {*settings.models} - {*trained, settings.embedder}:
@@ -35,5 +38,17 @@ def operations(solver: Solver, rows: Sequence[SolveRow]) -> float | None:
     prompts = [solver.pose(row["question"]).tokens for row in rows]
     columns = zip(*prompts, solver.pose("?").tokens, strict=False)
     opening = len([*itertools.takewhile(lambda tokens: len({*tokens}) == 1, columns)])
-    tokens = fmean(map(len, prompts)) - opening + fmean(row["tokens"]["unique"] for row in rows)
-    return 2e9 * billions * tokens
+    question = (fmean(map(len, prompts)) - opening) * reads
+    return 2e9 * billions * (question + fmean(row["tokens"]["unique"] for row in rows))
+
+
+def _of_tiers(solver: Solver, rows: Sequence[SolveRow]) -> float | None:
+    """A tier on the same models as an earlier one finds the question read."""
+    total, seen = 0.0, set()
+    for name, tier in solver.tiers.items():
+        if own := [row | {"tokens": row["tiers"][name]} for row in rows if name in row["tiers"]]:
+            if (each := operations(tier, own, tier.models not in seen)) is None:
+                return None
+            total += each * len(own) / len(rows)
+        seen.add(tier.models)
+    return total

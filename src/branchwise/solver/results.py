@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import cast
 
-from branchwise.rows import CandidateRow, Failure, SolveRow, Status
+from branchwise.rows import CandidateRow, Failure, LookRow, SolveRow, Status
 from branchwise.solver.trees import SavedTree
 
 
@@ -18,9 +18,10 @@ class Candidate:
     tokens: int | None = None  # its length
     deviation: float | None = None  # of its score, only if the verifier has uncertainty
     ungraded: str | None = None  # why the grader gave no verdict
+    looks: list[LookRow] | None = None  # at its thinking, only with a `thinking_exit`
 
     def row(self) -> CandidateRow:
-        optional = ("reward", "ballot", "tokens", "deviation", "ungraded")
+        optional = ("reward", "ballot", "tokens", "deviation", "ungraded", "looks")
         absent = [key for key in optional if getattr(self, key) is None]
         return cast(CandidateRow, {k: v for k, v in vars(self).items() if k not in absent})
 
@@ -52,12 +53,15 @@ class Result:
     confidence: float | None = None  # the chance that it is right; only with a `calibration`
     ungraded: str | None = None  # why the grader gave no verdict
     group: str | None = None  # of variants of one problem, where the file names them
+    tier: str | None = None  # that answered, only if the solver escalates
+    tiers: dict[str, Tokens] | None = None  # what each that was asked has spent
 
     def row(self) -> SolveRow:
         """As `branchwise solve` writes it."""
         row = dict(vars(self))
         del row["tree"], row["similarity_degree"], row["replayed"], row["replayed_seconds"]
-        for key in ("confidence", "ungraded", "group"):
+        row["tiers"] = self.tiers and {name: asdict(own) for name, own in self.tiers.items()}
+        for key in ("confidence", "ungraded", "group", "tier", "tiers"):
             if row[key] is None:
                 del row[key]
         candidates = [candidate.row() for candidate in self.candidates]

@@ -91,7 +91,9 @@ def journalled(
 
 
 def _state_cost(solver: Solver, problems: int, label: str) -> None:
-    if not (problems and solver.engine.policy.is_paid):
+    for name, tier in solver.tiers.items():
+        _state_cost(tier, problems, f"{label}, tier '{name}'")
+    if solver.tiers or not (problems and solver.engine.policy.is_paid):
         return
     most, cap = solver.settings.most_sampled(problems), getattr(solver.settings, "token_cap", None)
     sampled = f"at most {most:,} tokens" if most else "tokens without a limit, as it has no budget"

@@ -76,7 +76,7 @@ class SolverSettings(SearchSettings, EngineSettings):
         expands = "node" in (method.reads or ())
         needs = {f"method={self.method}": Needs(method.needs_priors, continuing=expands)}
         if self.limits_thinking:
-            needs["a limit on thinking"] = Needs(continuing=True)
+            needs["a limit on thinking"] = Needs(self.exits_thinking, continuing=True)
         if self.node == "token":
             needs["node=token"] = Needs(True, max(self.width, self.root_width or 0))
         if PROMPTED in [*self.verifier, self.outcome_verifier]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Self
@@ -16,8 +17,11 @@ from branchwise.search.registry import Method, search
 from branchwise.search.requests import Search, T
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Answers, Tree
+from branchwise.settings import unknown
+from branchwise.solver import escalation
 from branchwise.solver.background import in_background
 from branchwise.solver.bundle import Bundle
+from branchwise.solver.escalation import Ascent
 from branchwise.solver.file_budget import share_budget
 from branchwise.solver.given import Policy, TaskLike, policy_name
 from branchwise.solver.identity import run_identity
@@ -27,7 +31,7 @@ from branchwise.solver.resolving import resolve_settings
 from branchwise.solver.results import Result
 from branchwise.solver.scoring import scoring
 from branchwise.solver.settings import SolverSettings
-from branchwise.solver.supply import Supply
+from branchwise.solver.supply import Handed, Supply
 from branchwise.solver.trees import KeepTree
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Turn
@@ -60,6 +64,7 @@ class Solver:
     score_range: tuple[float, float]
     models: Models
     bundle: Bundle | None = None  # that it was loaded from
+    tiers: Mapping[str, "Solver"] = {}  # if it escalates; it is otherwise like the first of them
     _method: Method
     _components: dict[str, int]
     _store: "DrawStore | None" = None  # in place of the models' own
@@ -97,34 +102,99 @@ class Solver:
         `settings` change its search, and `task` may be a mapping of changes to its task.
         """
         bundle, folder = Bundle.open(os.fspath(name))
-        solver = cls(**bundle.arguments(folder, trust, settings))
+        if bundle.tiers and "method" not in settings:
+            whole = {k: v for k, v in (bundle.settings | settings).items() if k in escalation.KEYS}
+            each = {key: value for key, value in settings.items() if key not in whole}
+            tiers = {n: cls(**bundle.tier(n).arguments(folder, trust, each)) for n in bundle.tiers}
+            solver = cls.escalating(tiers, **whole)
+        else:
+            first = bundle.tier(next(iter(bundle.tiers))) if bundle.tiers else bundle
+            solver = cls(**first.arguments(folder, trust, settings))
         vars(solver).update(bundle=bundle)
         return solver
+
+    @classmethod
+    def escalating(cls, tiers: Mapping[str, Self], **settings: Any) -> Self:
+        """It asks the `tiers` in turn, from cheap to costly, for as long as an answer is unsure.
+
+        `settings` are `escalate_below`, `least_confidence` and `efforts`. Tiers on the same models
+        share them.
+        """
+        if stray := settings.keys() - {*escalation.KEYS}:
+            raise InputError(unknown("setting of an escalation", min(stray), escalation.KEYS))
+        if len(tiers) < 2 or any(one.tiers or one.settings.shares_budget for one in tiers.values()):
+            raise InputError("escalate takes two searches or more, without escalate or file_budget")
+        if any(one.settings.least_confidence for one in tiers.values()):
+            raise InputError("least_confidence is a setting of the escalation, and not of a tier")
+        hosts = sorted(tiers.values(), key=lambda one: not one.settings.has_verifier)
+        shared = {
+            name: tier._changed(
+                models=next(one.models for one in hosts if one.models.can_serve(tier.models))
+            )
+            for name, tier in tiers.items()
+        }
+        first = next(iter(shared.values()))
+        own = first.settings.model_dump(exclude_unset=True, exclude={*escalation.KEYS})
+        return first._changed(tiers=shared, settings=SolverSettings.parse(own | settings))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a Solver does not change, so make another with its own {name}")
 
-    def _with(self, **changes: Any) -> Self:
+    def _changed(self, **changes: Any) -> Self:
         twin = copy.copy(self)
         vars(twin).update(changes)
         vars(twin).update(_method=twin.settings.check(self._components))
-        twin.load()
         return twin
+
+    def _with(self, **changes: Any) -> Self:
+        (twin := self._changed(**changes)).load()
+        return twin
+
+    def with_tiers(self, parts: Iterable[Any], **whole: Any) -> Self:
+        """The same escalation, with these in place of its tiers."""
+        own = self.settings.model_dump(include={*escalation.KEYS}, exclude_unset=True)
+        twin = self.escalating(dict(zip(self.tiers, parts, strict=True)), **own | whole)
+        return twin._with(bundle=self.bundle)
+
+    @property
+    def method(self) -> str:
+        return escalation.METHOD if self.tiers else self.settings.method
+
+    @property
+    def parts(self) -> list["Solver"]:
+        """Those that search: its tiers, or else itself."""
+        return [*self.tiers.values()] or [self]
+
+    @property
+    def scoring(self) -> "Solver":
+        """The part to score with, or to try other searches on."""
+        on_ours = [one for one in self.parts if one.policy == self.policy]
+        return next((one for one in reversed(on_ours) if one.settings.has_verifier), on_ours[0])
 
     def variant(self, seed: int | None = None, **search: Any) -> Self:
         """A solver on the same loaded models, with these search settings changed."""
+        if self.tiers:
+            whole = {key: search.pop(key) for key in escalation.KEYS if key in search}
+            return self.with_tiers((tier.variant(seed, **search) for tier in self.parts), **whole)
         SearchSettings.parse({"method": self.settings.method} | search)
         if search.get("method", self.settings.method) != self.settings.method:
             search.setdefault("options", {})
         settings = SolverSettings.parse(self.settings.model_dump(exclude_unset=True) | search)
         return self._with(seed=self.seed if seed is None else seed, settings=settings)
 
-    def with_search_of(self, other: "Solver") -> Self:
+    def with_search_of(self, other: "Solver") -> "Solver":
         """The other solver's search, on this one's loaded models."""
+        if other.tiers:
+            return other.with_tiers(map(self.with_search_of, other.parts))
+        if self.tiers:
+            hosts = [one for one in self.parts if one.models.can_serve(other.models)]
+            return (hosts or self.parts)[0].with_search_of(other)
         own, wanted, embedder = self.settings, other.settings, self.load().embedder
         verifiers = {"verifier", "outcome_verifier"}
         if other.policy != self.policy:
             raise InputError("it runs another policy than the one that is loaded")
+        if other.task.format.thinking != self.task.format.thinking:
+            raise InputError("it differs in `thinking` from the search that is loaded")
         if wanted.has_verifier and any(getattr(own, k) != getattr(wanted, k) for k in verifiers):
             raise InputError("it needs other verifiers than those that are loaded")
         if wanted.needs_embedder and embedder and embedder.name != wanted.embedder:
@@ -134,22 +204,24 @@ class Solver:
 
     def after(self, other: "Solver") -> Self:
         """This solver, which takes over the other's models if they are alike, or closes them."""
-        if other.models.engine and self.models.is_like(other.models):
+        if other.models.engine and self.models.is_like(other.models) and not self.tiers:
             other.engine.reset()
             return self._with(models=other.models)
         other.close()
         return self
 
-    def with_grader(self, grader: Grader) -> Self:
+    def with_grader(self, grader: Grader) -> "Solver":
         """A calibration holds only for the kind of answer that it was fitted to."""
         task, settings = copy.copy(self.task), self.settings
+        if self.tiers:  # with no confidence to go by, only the costliest can be trusted
+            return self.parts[-1].with_grader(grader)
         if type(grader) is not type(task.grader):
-            settings = settings.model_copy(update={"calibration": None})
+            settings = settings.model_copy(update={"calibration": None, "least_confidence": 0})
         task.grader = grader
         return self._with(task=task, settings=settings)
 
     def with_store(self, store: "DrawStore") -> Self:
-        return self._with(_store=store)
+        return self if self.tiers else self._with(_store=store)
 
     @property
     def store(self) -> "DrawStore | None":
@@ -165,15 +237,32 @@ class Solver:
 
     def load(self) -> "Engine":
         """Load the models now. Otherwise the first question does, after every other check."""
+        self._check_confidences()
+        for tier in self.tiers.values():
+            tier.load()
         return self.models.load(self.settings)
+
+    def _check_confidences(self) -> None:
+        below, least = self.settings.escalate_below, self.settings.least_confidence
+        if len(below) != len(self.parts) - 1:
+            raise InputError(
+                f"escalate_below needs a threshold for each tier of `escalate` but the last, and "
+                f"has {len(below)} for {len(self.tiers)} tiers; `dvc repro` fits them"
+            )
+        for one, threshold in zip(self.parts, [*below, 0], strict=True):
+            if (least or 0 < threshold < 1) and not one.settings.calibration:
+                key = "least_confidence" if least else "escalate_below"
+                raise InputError(f"{key} needs a search with a confidence: see `calibrate`")
 
     def close(self) -> None:
         """Give the models' memory back, as before training. A later question loads them again."""
-        self.models.close()
+        for one in self.parts:
+            one.models.close()
 
     def identity(self, problems: Sequence[Problem], *more: Any) -> str:
+        tiers = [(name, one.identity([])) for name, one in self.tiers.items()]
         return run_identity(
-            self.models.identity, self.settings, self.task, self.seed, problems, *more
+            self.models.identity, self.settings, self.task, self.seed, problems, *more, *tiers
         )
 
     def solve(self, question: Question, *, keep_tree: KeepTree = False) -> Result:
@@ -195,7 +284,29 @@ class Solver:
         problems: Iterable[Problem] = self.problems(questions)
         if isinstance(questions, Sized) or self.task.grader.reads_rows:
             problems = [*problems]  # a misread row then stops it before any search
-        searches = functools.partial(self.run, problems, lambda _, tree: self.search(tree))
+        if not self.tiers:
+            yield from self._results(problems, keep_tree, itertools.repeat(None))
+            return
+        for ascent in self.ascents(problems, keep_tree):
+            yield ascent.index, ascent.result(self.settings.least_confidence)
+
+    def ascents(self, problems: Iterable[Problem], keep_tree: KeepTree = False) -> Iterator[Ascent]:
+        """What each tier that is asked makes of each problem."""
+
+        def solve(tier: Solver, own: Sequence[Ascent]) -> Iterator[tuple[int, Result]]:
+            handed = (one.handed[tier.models] for one in own)
+            return tier._results([one.problem for one in own], keep_tree, handed)
+
+        self.load()
+        tiers = {n: (functools.partial(solve, t), t.settings.batch) for n, t in self.tiers.items()}
+        return escalation.ascents(tiers, self.settings.escalate_below, problems)
+
+    def _results(
+        self, problems: Iterable[Problem], keep_tree: KeepTree, handed: Iterator[Handed | None]
+    ) -> Iterator[tuple[int, Result]]:
+        searches = functools.partial(
+            self.run, problems, lambda _, tree: self.search(tree, next(handed))
+        )
         if self.settings.shares_budget:
             searches = functools.partial(self._under_one_budget, [*problems])
         if self.settings.shares_budget or not self.task.grader.reads_rows:
@@ -261,11 +372,12 @@ class Solver:
         for index, (problem, tree) in enumerate(zip(problems, trees, strict=True)):
             yield Done(index, problem, tree, *found.get(tree, ([], (0, 0))))
 
-    def search(self, tree: Tree) -> Search[list[Node]]:
+    def search(self, tree: Tree, handed: Handed | None = None) -> Search[list[Node]]:
         """The method's solutions. It has the tree alone, and so never sees the gold answer."""
         if self.refusal(tree.root.step.tokens):
             return []
-        return (yield from Supply(tree, self.engine, self.store).to(search(tree, self._method)))
+        supply = Supply(tree, self.engine, self.store, handed=handed)
+        return (yield from supply.to(search(tree, self._method)))
 
     def pose(self, question: str, before: Sequence[Turn] = (), after: Sequence[Turn] = ()) -> Step:
         """The root of a question's tree, with any turns of a chat around the question."""

@@ -24,13 +24,21 @@ MOST_AHEAD = 4  # draws at once; an easy question needs two or three
 # A draw made ahead is usually used and a guessed token is not, so it may take so many spare rows.
 ROWS_WORTH = 4
 
+Handed = dict[tuple[Any, ...], list[Step]]  # one problem's draws, from a tier to the next
+
 
 class Supply:
     def __init__(
-        self, tree: Tree, engine: "Engine", store: "DrawStore | None", looks_ahead: bool = True
+        self,
+        tree: Tree,
+        engine: "Engine",
+        store: "DrawStore | None",
+        looks_ahead: bool = True,
+        handed: Handed | None = None,
     ) -> None:
         """Without `looks_ahead`, the draws are not those of the tree's own method."""
         self._tree, self._engine = tree, engine
+        self._handed, self._earlier = handed, dict(handed or {})
         # A replayed draw could not be scored, where the scores come only with the draws.
         self._store = None if engine.policy.tops and not engine.policy.reads_any_tops else store
         settings = tree.settings
@@ -44,13 +52,27 @@ class Supply:
         self._ahead: dict[int, list[Step]] = {}  # by key
 
     def to(self, search: Search[T]) -> Search[T]:
-        is_needed = self._store or self._thinking or self._looks_ahead
+        is_needed = self._store or self._thinking or self._looks_ahead or self._handed is not None
         return relayed(search, self._relay) if is_needed else search
 
     def _relay(self, request: Request) -> Search[Any]:
         if self._thinking:
-            return (yield from relayed(self._thinking.relay(request), self._draws))
-        return (yield from self._draws(request))
+            return (yield from relayed(self._thinking.relay(request), self._unpaid))
+        return (yield from self._unpaid(request))
+
+    def _unpaid(self, request: Request) -> Search[Any]:
+        """What an earlier tier has drawn is taken from it, and is not counted again."""
+        if self._handed is None or not isinstance(request, Sample):
+            return (yield from self._draws(request))
+        draws, until = request
+        names = [(hash((*draw.parent.tokens(),)), *draw[1:], until) for draw in draws]
+        known = [self._earlier.pop(name, None) for name in names]
+        self._tree.reused += sum(len(step.tokens) for steps in known for step in steps or ())
+        missing = [draw for draw, steps in zip(draws, known, strict=True) if not steps]
+        new = iter((yield from self._draws(Sample(missing, until))))
+        found = [steps or next(new) for steps in known]
+        self._handed.update(zip(names, found, strict=True))
+        return found
 
     def _draws(self, request: Request) -> Search[Any]:
         if not isinstance(request, Sample):

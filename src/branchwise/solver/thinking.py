@@ -6,16 +6,16 @@ that it writes, and those that it takes back, count as sampled.
 
 import bisect
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from branchwise.search import keys
 from branchwise.search.node import Step
-from branchwise.search.requests import Draw, Request, Sample, Search
+from branchwise.search.requests import Request, Sample, Search
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Tree
+from branchwise.solver.thinking_exit import ThinkingExit, is_looping
+from branchwise.solver.writing import Writing
 from branchwise.tasks.format import Codec, Ending
-from branchwise.tasks.thinking import CLOSE, OPEN
+from branchwise.tasks.thinking import CLOSE, CLOSING, OPEN
 
 USUAL_THINKING = 8192  # tokens
 REPLY_TOKENS = STEP_TOKENS = 512
@@ -30,59 +30,34 @@ def thinking_defaults(settings: SearchSettings, of_task: Mapping[str, Any]) -> d
     return {"depth": None, "step_tokens": STEP_TOKENS, "max_tokens": most}
 
 
-@dataclass
-class _Writing:
-    """One draw, which may take several requests."""
-
-    draw: Draw
-    whole: bool  # whether it goes on to the solution's end, in steps
-    path: list[int]  # the solution so far
-    left: int  # of the draw's tokens
-    steps: list[Step] = field(default_factory=list)
-    done: bool = False
-
-    def add(self, step: Step) -> None:
-        self.path += step.tokens
-        self.left -= len(step.tokens)
-        if self.steps and not (self.whole and self.steps[-1].closed):
-            last = self.steps.pop()
-            tokens, text = last.tokens + step.tokens, last.text + step.text
-            step = step._replace(tokens=tokens, text=text, logprob=last.logprob + step.logprob)
-        self.steps.append(step)
-
-    def rest(self, most: int) -> Draw:
-        """The draw that goes on from here."""
-        parent, key = self.draw.parent, self.draw.key
-        for step in self.steps:
-            open_tokens = 0 if step.closed else parent.open_tokens + len(step.tokens)
-            length = parent.length + len(step.tokens)
-            parent = replace(parent, step=step, parent=parent, length=length)
-            parent.open_tokens = open_tokens
-        key = keys.branch(key, self.left) if self.steps else key
-        return Draw(parent, key, most, self.draw.sampling)
+def without_reply_limits(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For a search that thinks, of settings that were made for one that does not."""
+    return {k: v for k, v in settings.items() if k not in ("depth", "step_tokens", "max_tokens")}
 
 
 class ThinkingLimits:
     def __init__(self, tree: Tree, codec: Codec) -> None:
         self._tree, self._codec, settings = tree, codec, tree.settings
-        self._closing, self._wait = codec.steps([f"\n{CLOSE}\n\n", "Wait,"], finished=False)
+        self._closing, self._wait = codec.steps([CLOSING, "Wait,"], finished=False)
         self._least, self._most = settings.least_thinking or 0, settings.thinking_budget or 0
+        self._exit = ThinkingExit(tree, codec) if settings.exits_thinking else None
         room = min(tree.max_tokens, settings.budget or tree.max_tokens)
         if self._most + len(self._closing) >= room:
             self._most = int(THINKING_SHARE * room)
+        elif self._exit and not self._most:
+            self._most = room - _reply_room(room)
 
     def relay(self, request: Request) -> Search[Any]:
         if not isinstance(request, Sample):
             return (yield request)
-        writings = []
-        for draw in request.draws:
-            tokens = draw.parent.tokens()
-            path = tokens[len(tokens) - draw.parent.length :]
-            writings.append(_Writing(draw, request.until == "solution", path, draw.max_tokens))
+        writings = [Writing.of(draw, request.until == "solution") for draw in request.draws]
         while going := [one for one in writings if self._goes_on(one)]:
-            # Thinking that may be taken back is drawn step by step, so that no reply is wasted.
+            if self._exit:
+                yield from self._exit.look(self._watched(going))
+            # Thinking that may be ended or taken back is drawn step by step.
             early = [one for one in going if one.whole and len(one.path) < self._least]
-            draws = [one.rest(self._allowance(one)) for one in early or going]
+            early = [*dict.fromkeys(early + [one for one in self._watched(going) if one.whole])]
+            draws = [one.rest(self._allowance(one, bool(early))) for one in early or going]
             asked = Sample(draws, "step" if early else request.until)
             for one, draw, steps in zip(early or going, draws, (yield asked), strict=True):
                 start, is_capped = len(one.path), draw.max_tokens < one.left
@@ -93,23 +68,47 @@ class ThinkingLimits:
                 self._extend(one, start)
         return [one.steps for one in writings]
 
-    def _allowance(self, one: _Writing) -> int:
-        return min(one.left, self._most - len(one.path)) if len(one.path) < self._most else one.left
+    def _watched(self, writings: list[Writing]) -> list[Writing]:
+        """Those whose thinking an exit may end."""
+        if not self._exit:
+            return []
+        return [one for one in writings if not one.path or self._codec.is_thinking(one.path)]
 
-    def _goes_on(self, one: _Writing) -> bool:
+    def _allowance(self, one: Writing, is_early: bool) -> int:
+        limits = [one.left, self._most - len(one.path)]
+        if self._exit and is_early:  # a loop may never end a step
+            limits += [self._tree.settings.step_tokens, one.left - self._kept_back(one)]
+        return min(limit for limit in limits if limit > 0)
+
+    def _goes_on(self, one: Writing) -> bool:
         """First it writes whatever is due of the closing tag."""
         past = len(one.path) - self._most
         is_due = self._most and 0 <= past < len(self._closing) and one.left and not one.done
+        is_due = is_due and (*one.path[self._most :],) == self._closing[:past]  # and no exit's own
         if is_due and self._codec.is_thinking(one.path[: self._most]):
             self._write(one, self._closing[past : past + one.left])
             one.done = not one.whole
+        elif self._is_stuck(one):
+            self._write(one, self._closing)
+            one.done = not one.whole
         return not one.done and one.left > 0
 
-    def _write(self, one: _Writing, tokens: tuple[int, ...]) -> None:
+    def _is_stuck(self, one: Writing) -> bool:
+        """In a loop, or where forced answers have used up what a budget had for thinking."""
+        if one.done or one.left < len(self._closing) or not self._watched([one]):
+            return False
+        is_spent = one.whole and one.path and one.left <= self._kept_back(one)
+        return bool(is_spent) or is_looping(one.path)
+
+    def _kept_back(self, one: Writing) -> int:
+        """Of a draw's tokens, for its reply."""
+        return _reply_room(one.draw.max_tokens) if self._tree.settings.budget else 0
+
+    def _write(self, one: Writing, tokens: tuple[int, ...]) -> None:
         closed = self._codec.ending(tokens, 0) is not Ending.OPEN
         one.add(Step(tokens, self._codec.text(tokens), closed=closed))
 
-    def _extend(self, one: _Writing, start: int) -> None:
+    def _extend(self, one: Writing, start: int) -> None:
         """Take back a closing tag that has come too early since `start`, with all after it."""
         if start >= self._least or one.left < len(self._wait):
             return
@@ -136,3 +135,7 @@ class ThinkingLimits:
             taken = max(0, taken - len(last.tokens))
         self._write(one, self._wait)
         one.done = False
+
+
+def _reply_room(tokens: int) -> int:
+    return min(REPLY_TOKENS, tokens - int(THINKING_SHARE * tokens))

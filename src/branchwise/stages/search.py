@@ -13,7 +13,7 @@ from branchwise.workspace.run_plan import choice_of, decided, evaluations
 from branchwise.workspace.rungs import RECORD, records
 from branchwise.workspace.sections import SearchRun
 
-CHOICE_KEYS = ("chosen", "choices", "validation")  # that a run's summary repeats
+CHOICE_KEYS = ("chosen", "choices", "validation", "goal")  # that a run's summary repeats
 
 
 def main(run: StageRun) -> None:
@@ -25,7 +25,8 @@ def main(run: StageRun) -> None:
     choice, rewards = {}, rewards_of(params)
     if (entry := run.params.searches.get(owner)) is not None:
         choice = {key: value for key, value in choice_of(owner).items() if key in CHOICE_KEYS}
-        if "choose" not in entry and (warning := ignoring(params.run(owner), entry)):
+        is_plain = not entry.keys() & {"choose", "escalate"}
+        if is_plain and (warning := ignoring(params.run(owner), entry)):
             notice(f"warning: searches.{owner}: {warning}")
     with run.resumable() as scratch:
         # All are searched before any is stored, so that shards take part in each.

@@ -17,6 +17,7 @@ from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.results import Result
 from branchwise.solver.solver import Solver
+from branchwise.solver.thinking import REPLY_TOKENS, USUAL_THINKING
 from branchwise.stages.memory import check_memory
 from branchwise.stages.runtime import StageRun
 from branchwise.tasks.format import Codec, StepFormat
@@ -24,17 +25,19 @@ from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.prompts import EXAMPLES, PLAIN, POSING_KEYS, prompts_for
 from branchwise.tasks.reading import read_problems
-from branchwise.tasks.registry import likeliest_grader, load_task
+from branchwise.tasks.registry import TaskSettings, likeliest_grader, load_task
 from branchwise.tasks.splits import Located, make_splits, task_of_split
 from branchwise.workspace import layout
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
-from branchwise.workspace.sections import SearchRun, TrialSettings, candidates
+from branchwise.workspace.sections import SearchRun, TrialSettings
 from branchwise.workspace.solving import keeping_draws
 from branchwise.workspace.timing import Pace, held_out_sizes
 
 LEAST_ROOM, MEASURED = 256, 1000  # tokens of a solution, and problems whose own are measured
 SAMPLES_SHOWN = 3
+THINKING, THINKING_TOKENS = "thinking", 2048  # that prompt's name, and the most that it may think
+THINKING_SHARE = 0.2  # of `hours`, that trying it may take
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
 
 
@@ -51,6 +54,14 @@ class Tried(NamedTuple):
             [fmean(map(bool, own or [False])) for own, r in shares if own or not r.candidates]
             or [0]
         )
+
+    @property
+    def showing(self) -> Showing:
+        each = {
+            result.question: fmean([bool(one.correct) for one in result.candidates] or [0])
+            for result in self.results
+        }
+        return Showing.of(each, self.tokens)
 
     @property
     def samples(self) -> int:
@@ -80,7 +91,12 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     asked = params.task.model_copy(update=changes)
     task = load_task(asked)
 
-    room = _room_for_solutions(params, train)
+    model = str(params.base.model)
+    codec = Codec(task.format, load_tokenizer(model, params.base.trust_remote_code))
+    if asked.thinking is None and codec.always_thinks:
+        changes["thinking"] = True
+        task = load_task(asked := params.task.model_copy(update=changes))
+    room = {} if task.format.thinking else _room_for_solutions(params, train, codec)
     # The last few problems may serve as worked examples, so they are not among those tried.
     shown = (
         train[-EXAMPLES:]
@@ -97,12 +113,13 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         formats = {
             name: task.format.model_copy(update={key: getattr(form, key) for key in POSING_KEYS})
             for name, form in prompts_for(str(asked.grader), task.grader, shown, whole).items()
+            if not (task.format.thinking and form.shots)
         }
     sampling: Row = {"n": settings.samples, "seed": params.seed} | room | params.rollouts.sampling
     sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
     sampling["batch"] = max(sampling.get("batch", 0), settings.problems)
     method = "greedy" if settings.greedy else "sample"
-    solver = Solver(str(params.base.model), task=task, method=method, **keeping_draws(sampling))
+    solver = Solver(model, task=task, method=method, **keeping_draws(sampling))
     tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
 
     # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
@@ -110,6 +127,11 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     name = choose(
         cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in fitting.items()})
     )
+    if asked.thinking is None and codec.is_told_not_to_think and tried[name].samples:
+        plain = formats.get("instruction", formats[name])
+        if thought := _try_thinking(params, solver, plain, problems, tried[name]):
+            tried[THINKING] = thought
+            name = choose({one: tried[one].showing for one in (name, THINKING)})
     best = tried[name]
     can_learn = params.adapting.teacher or any(p.solutions or p.gold for p in train)
     if not (params.rungs and can_learn and best.samples):
@@ -120,8 +142,12 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         )
     if choosing:
         changes |= best.format.model_dump(mode="json", include={"prompt", "examples"})
+    if name == THINKING:
+        changes["thinking"], room = True, {}
     sizes = {split: len(own[: params.data.limit.get(split)]) for split, own in splits.items()}
     changes = {f"task.{key}": value for key, value in changes.items()}
+    if changes.get("task.thinking"):
+        changes |= _room_to_think(params)
     if params.rungs:
         seconds, to_come = (
             3600 * params.hours,
@@ -141,16 +167,35 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     return changes, figures
 
 
-def _room_for_solutions(params: Params, train: Sequence[Problem]) -> Row:
+def _try_thinking(
+    params: Params, solver: Solver, plain: StepFormat, problems: Sequence[Problem], best: Tried
+) -> Tried | None:
+    """Unless that would take much of the run's time."""
+    a_token = Pace.of([result.row() for result in best.results], best.seconds).sample / best.tokens
+    seconds = a_token * best.samples * THINKING_TOKENS / 2
+    if params.rungs and seconds > THINKING_SHARE * 3600 * params.hours:
+        notice(f"trial: thinking is not tried, as that alone would take about {_duration(seconds)}")
+        return None
+    budget = THINKING_TOKENS if solver.settings.host.takes_tokens else None
+    thinker = solver.variant(thinking_budget=budget, max_tokens=THINKING_TOKENS + REPLY_TOKENS)
+    return _try(thinker, THINKING, TaskSettings(thinking=True).format(plain), problems)
+
+
+def _room_to_think(params: Params) -> Row:
+    """A recipe's `max_tokens` is made for a reply."""
+    sections = {"rollouts.sampling": params.rollouts.sampling, "search": params.search}
+    limits = {key: own["max_tokens"] for key, own in sections.items() if "max_tokens" in own}
+    return {f"{key}.max_tokens": most + USUAL_THINKING for key, most in limits.items()}
+
+
+def _room_for_solutions(params: Params, train: Sequence[Problem], codec: Codec) -> Row:
     """A `max_tokens` within which a model can write what the rungs will teach it."""
     if not params.rungs or "max_tokens" in params.rollouts.sampling | params.search:
         return {}
-    tokenizer = load_tokenizer(str(params.base.model), params.base.trust_remote_code)
     texts = [text for p in train[:MEASURED] for text in p.solutions or [p.gold or ""]]
-    lengths = sorted(len(tokenizer.tokenize(text)) for text in texts)
+    lengths = sorted(len(codec.tokenizer.tokenize(text)) for text in texts)
     nearly_longest = lengths[int(0.98 * len(lengths))]
-    thinks = params.task.thinking
-    return {} if thinks else {"max_tokens": max(LEAST_ROOM, math.ceil(1.5 * nearly_longest))}
+    return {"max_tokens": max(LEAST_ROOM, math.ceil(1.5 * nearly_longest))}
 
 
 def _for_rungs(params: Params, best: Tried, room: Row, chose_prompt: bool) -> Row:
@@ -246,9 +291,9 @@ def _sampling_seconds(params: Params, tried: Tried, sizes: dict[str, int]) -> fl
     stored |= {"train": params.rollouts.samples, "validation": params.rollouts.validation_samples}
     work: list[tuple[str, float]] = [*stored.items()]  # splits, with the samples of a problem
     for name in params.searches:
-        rivals = candidates(own := params.search_settings(name)).values()
-        # Any of the candidates may win; the first stands for it.
-        runs = [*(one | {"split": "validation"} for one in rivals), next(iter(rivals), own)]
+        parts = params.plain_searches(name, params.search_settings(name))
+        # Any of several candidates may win; the first stands for it.
+        runs = [*(one | {"split": "validation"} for one in parts if len(parts) > 1), parts[0]]
         for run in map(SearchRun.parse, runs):
             replayed = stored.get(run.split, 0) * (run.method == "sample" and bool(params.pools))
             work.append((run.split, _samples_worth(run, tried.tokens) - replayed))

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from branchwise.api.probing import policy_states, probe_card
+from branchwise.data.forced import as_rollouts
 from branchwise.data.imported import rollout_of
 from branchwise.files import Row, atomic, read_jsonl, write_json
 from branchwise.progress import notice
@@ -35,6 +37,7 @@ from branchwise.verifiers.probe import Probe
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import Home, overridden
+from branchwise.workspace.solving import stage_solver
 
 
 def train_verifier(
@@ -62,13 +65,15 @@ def train_verifier(
     tables += [] if whole.step_labels else _judged_in_use(codec, scratch)
     rows: Sequence[Row] = MappedRows(tables, scratch)
     # Nor do they sample validation problems.
-    labels = rows if layout.LABELS in tables else MappedRows([layout.LABELS], scratch)
+    is_forced = params.learns_forced(name)
+    labels = rows if layout.LABELS in tables or is_forced else MappedRows([layout.LABELS], scratch)
     validation = having(labels, "split", "validation")
     if goes_on and not whole.step_labels:
         rows = having(rows, "round", params.round_number(round)) or rows
 
     if whole.is_probe:
-        probe, curve = _train_probe(params, settings, home, rows, validation, seed)
+        train = _train_exit_probe if is_forced else _train_probe
+        probe, curve = train(params, settings, home, rows, validation, seed)
         with atomic(home.verifiers / name) as folder:
             probe.save(folder)
         return probe, curve
@@ -127,6 +132,26 @@ def _train_probe(
     return FittedProbe(probe, policy), curve
 
 
+def _train_exit_probe(
+    params: Params,
+    settings: Any,
+    home: Home,
+    rows: Sequence[Row],
+    validation: Sequence[Row],
+    seed: int,
+) -> tuple[FittedProbe, Curve]:
+    """It reads the policy as that is asked when it thinks."""
+    sampling = params.step_labels[settings.step_labels].sampling
+    task = stage_solver(params, home.policy, {"thinking": True}, seed).task
+    policy = policy_states(home.policy, sampling, task=task)
+    described = task_of(home.policy) | task.format.stored()
+    search = sampling | {"n": 1, "thinking_exit": "probe"}
+    card = probe_card(home.policy, policy, described, settings, search)
+    may_be_blank = params.checks.alike_labels == "warn"
+    probe, curve = fit_probe(policy, card, rows, validation, settings, seed, may_be_blank)
+    return FittedProbe(probe, policy), curve
+
+
 def main(run: StageRun) -> None:
     params = run.params
     name = run.entry
@@ -135,7 +160,11 @@ def main(run: StageRun) -> None:
     if training_rank():
         return
     save_curve(f"verifier-{name}", curve)
-    validation = [row for row in rows_of(layout.LABELS) if row["split"] == "validation"]
+    table = layout.LABELS
+    if is_forced := params.learns_forced(name):
+        table = layout.STEP_LABELS / f"{params.verifiers[name].step_labels}.parquet"
+    validation = [row for row in rows_of(table) if row["split"] == "validation"]
+    validation = as_rollouts(validation) if is_forced else validation
     scored = score_validation(verifier, validation, policy_codec())
     figures = diagnose(*scored, (params.heads.get(name) or params.verifiers[name]).exclude)
     write_json(layout.DIAGNOSTICS / f"verifier-{name}.json", figures)

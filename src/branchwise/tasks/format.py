@@ -24,7 +24,11 @@ STATED_ANSWER = (
     r"(?im)^ ?(?:#### *(?:-?\$?\d[\d,./]*|none)\s*$"
     r"|\W{0,3}(?:so,? |therefore,? )?the (?:final )?answer is:? +(?=[^\s:]).*\w)"
 )
-LATER_KEYS = ("least_step", "thinking")  # are stored only where they are set
+LATER_KEYS = ("least_step", "thinking", "template")  # are stored only where they are set
+THINKING_SWITCHES = ("enable_thinking", "thinking")  # as chat templates call it
+# What `apply_chat_template` takes for itself, some of which would run a template of a stranger's.
+_NO_ARGUMENTS = r"(?i).*(template|token|prompt|message|conversation|tools|documents|return|self).*"
+_NO_ARGUMENTS += "|padding|truncation|max_length"
 # Code and display formulas, up to their end or else the text's. No step ends inside one.
 BLOCK = (
     r"^[ \t]*(?P<fence>`{3,})[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)"
@@ -55,6 +59,7 @@ class StepFormat(Settings):
     # A step that matches this ends the solution. None: STATED_ANSWER, unless it is a chat.
     final: Pattern | None = None
     thinking: bool = False
+    template: dict[str, bool | int | str] = {}
     chat: bool | None = None  # None: use the tokenizer's chat template if it has one
     system: str | None = None
     examples: tuple[Example, ...] = ()
@@ -64,6 +69,8 @@ class StepFormat(Settings):
     def _check(self) -> Self:
         if "{question}" not in self.prompt:
             raise ValueError("prompt must contain {question}")
+        if taken := [key for key in self.template if re.fullmatch(_NO_ARGUMENTS, key)]:
+            raise ValueError(f"template: {taken[0]!r:.60} is not an argument of a chat template")
         if self.shots > len(self.examples):
             raise ValueError(f"shots is {self.shots}, but there are {len(self.examples)} examples")
         return self
@@ -155,6 +162,11 @@ class Codec:
         return self.chat and self._marks.ours(self.prompt_text("?")).rstrip().endswith(OPEN)
 
     @functools.cached_property
+    def always_thinks(self) -> bool:
+        """As R1's distils and gpt-oss do, whatever `thinking` says."""
+        return self.opens_thinking or (self.chat and self._marks.has_channels)
+
+    @functools.cached_property
     def is_told_not_to_think(self) -> bool:
         if self.format.thinking or not self.chat:
             return False
@@ -219,7 +231,7 @@ class Codec:
             tools=tools or None,
             tokenize=False,
             add_generation_prompt=True,
-            enable_thinking=self.format.thinking,
+            **dict.fromkeys(THINKING_SWITCHES, self.format.thinking) | self.format.template,
             **self._fixed_date,
         )
         return text

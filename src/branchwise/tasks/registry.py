@@ -91,7 +91,9 @@ class TaskSettings(Settings):
     its own end, and any other also at a line that states the answer."""
     thinking: bool | None = None
     """Whether the chat template lets the model think. Steps then default to paragraphs of at least
-    200 characters, and a built-in task's examples are left out, as they show no thinking."""
+    200 characters, and examples that show no thinking are left out unless you set `shots`."""
+    template: dict[str, bool | int | str] | None = None
+    """Further arguments of the chat template, such as `reasoning_effort`."""
     chat: bool | None = None
     """Whether to use the chat template. Unset, it is used if the tokenizer has one."""
     system: str | None = None
@@ -103,11 +105,12 @@ class TaskSettings(Settings):
 
     def format(self, base: StepFormat) -> StepFormat:
         changes = self.model_dump(include=set(StepFormat.model_fields), exclude_none=True)
+        examples = base.examples if self.examples is None else self.examples
+        # A model follows examples that answer at once, and then does not think at all.
+        if self.thinking and not all(OPEN in one.solution for one in examples):
+            changes.setdefault("shots", 0)
         if self.examples is not None:
             changes.setdefault("shots", len(self.examples))
-        # A model follows examples that answer at once, and then does not think at all.
-        if self.thinking and not all(OPEN in one.solution for one in base.examples):
-            changes.setdefault("shots", 0)
         if self.thinking and self.separator is None:
             changes = PARAGRAPHS | changes
         return StepFormat.parse(base.model_dump() | changes, where="task")

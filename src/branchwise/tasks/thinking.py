@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 OPEN, CLOSE = "<think>", "</think>"
+CLOSING = f"\n{CLOSE}\n\n"  # as models write it
 # How other families mark it, each known by a token that its vocabulary has.
 OTHER_MARKS = {
     "[THINK]": ("[THINK]", "[/THINK]"),
@@ -42,7 +43,7 @@ class Marks:
     def __init__(self, tokenizer: Any) -> None:
         added = {one.content: one.special for one in tokenizer.added_tokens_decoder.values()}
         self._own = next((OTHER_MARKS[one] for one in OTHER_MARKS if one in added), (OPEN, CLOSE))
-        self._tokenizer = tokenizer
+        self._tokenizer, self.has_channels = tokenizer, "<|channel|>" in added
         controls = {*tokenizer.all_special_tokens, *filter(added.get, added)} - {OPEN, CLOSE}
         self._controls = re.compile("|".join(map(re.escape, controls)) or "(?!)")
         self._plain = self._own == (OPEN, CLOSE) and not added.get(CLOSE)

@@ -149,9 +149,8 @@ def fit_probe(
         for weight in blank.parameters():
             torch.nn.init.zeros_(weight)
         return blank, []
-    held_out = policy.points(
-        validation, "outcome" if settings.kind == "outcome" else "value", layers
-    )
+    has_own_labels = settings.kind == "outcome" or (validation and validation[0].get("step_labels"))
+    held_out = policy.points(validation, settings.kind if has_own_labels else "value", layers)
 
     # Each layer alone, and all together, judged by how they rank whole solutions.
     choices = [*dict.fromkeys([*((layer,) for layer in layers), layers])]

@@ -23,8 +23,10 @@ from branchwise.files import (
 from branchwise.models.cards import PolicyCard
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import adapter_chain
-from branchwise.solver.bundle import CODE, MANIFEST, MODEL_KEYS, Bundle
+from branchwise.solver import escalation
+from branchwise.solver.bundle import CODE, MANIFEST, MODEL_KEYS, Bundle, Tier
 from branchwise.solver.solver import Solver
+from branchwise.tasks.format import LATER_KEYS
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.registry import describe
 from branchwise.workspace import layout
@@ -41,22 +43,22 @@ FIGURES = re.compile(r"split|problems|tokens|(accuracy|reward)(_low|_high)?|vers
 def write_bundle(folder: Path, solver: Solver, params: Params, root: Path, run: Row) -> Bundle:
     """`run` has the metrics of this search, or is empty if it has not been measured as it is."""
     check_empty(folder)
-    task = describe(params.task) | solver.task.format.stored()
-    settings = solver.settings.model_dump(mode="json", exclude_unset=True, exclude=OF_THIS_MACHINE)
+    task = describe(params.task)
     with atomic(folder) as draft:
         draft.mkdir()
         packer = _Packer(draft, root)
-        policy = packer.name_of(solver.policy)
-        settings |= {key: packer.name_of(settings[key]) for key in MODEL_KEYS if key in settings}
-        named = [task["name"], task["grader"], *solver.settings.code]
+        own = packer.tier(solver, task)
+        if solver.tiers:
+            own["settings"] = {k: v for k, v in own["settings"].items() if k in escalation.KEYS}
+        named = [task["name"], task["grader"], *(n for p in solver.parts for n in p.settings.code)]
+        tiers = {name: Tier(**packer.tier(one, task)) for name, one in solver.tiers.items()}
         for name, file in plugin_files(named, root).items():
             write_bytes(draft / CODE / name, file.read_bytes())
         parts = sorted([*draft.glob("models/*"), *draft.glob(CODE)])
         bundle = Bundle(
-            policy=policy,
-            task=task,
+            **own,
+            tiers=tiers,
             grades_by_function=isinstance(solver.task.grader, FunctionGrader),
-            settings=settings,
             seed=solver.seed,
             contents={part.relative_to(draft).as_posix(): fingerprint(part) for part in parts},
             figures={key: value for key, value in run.items() if FIGURES.fullmatch(key)},
@@ -83,6 +85,13 @@ class _Packer:
     def __init__(self, draft: Path, root: Path) -> None:
         self._draft, self._base = draft, PolicyCard.find(root / layout.BASE)
         self.pinned = _pinned_base(root)
+
+    def tier(self, solver: Solver, task: Row) -> Row:
+        own = solver.settings.model_dump(mode="json", exclude_unset=True, exclude=OF_THIS_MACHINE)
+        own |= {key: self.name_of(own[key]) for key in MODEL_KEYS if key in own}
+        task = {key: value for key, value in task.items() if key not in LATER_KEYS}
+        posed = task | solver.task.format.stored()
+        return {"policy": self.name_of(solver.policy), "task": posed, "settings": own}
 
     def name_of(self, model: Any) -> Any:
         """The name that a model has in the bundle. A folder is copied there, with any base."""

@@ -7,11 +7,14 @@ from branchwise.engine.model_settings import POLICY_STATES, PROMPTED
 from branchwise.engine.settings import backend_named
 from branchwise.errors import InputError
 from branchwise.settings import unknown
+from branchwise.solver.goals import Goal
 from branchwise.solver.settings import SolverSettings
 from branchwise.tasks.registry import load_task
 from branchwise.workspace import layout
 from branchwise.workspace.rounds import overridden
 from branchwise.workspace.sections import SearchRun, Sections, candidates
+
+_OF_A_CANDIDATE = {"escalate", "thinking", "price", *Goal.model_fields}  # beyond a solver's keys
 
 
 def check(params: Sections) -> None:
@@ -31,6 +34,8 @@ def check(params: Sections) -> None:
         raise ValueError(f"verifiers.{min(both)}: that name is taken")
     for name, verifier in params.verifiers.items():
         _refer(f"verifiers.{name}", "step_labels entry", verifier.step_labels, params.step_labels)
+        if params.learns_forced(name) and not verifier.is_probe:
+            raise ValueError(f"verifiers.{name}: forced answers are learned with backbone: policy")
     for name, head in params.heads.items():
         _refer(f"heads.{name}", "verifier", head.verifier, params.verifiers)
     for name, embedder in params.embedders.items():
@@ -53,18 +58,52 @@ def check(params: Sections) -> None:
         run = params.run(name)
         _refer(f"searches.{name}", "split", run.split, params.data.splits)
         _refer(f"searches.{name}.versus", "search", run.versus, params.searches)
-        if run.policy and name == params.recommended and (params.rounds or params.baselines):
-            raise ValueError(f"searches.{name}.policy: rounds and baselines run it with their own")
-        rivals = candidates(params.search_settings(name))
-        for rival, settings in rivals.items():
-            key = f"searches.{name}.choose.{rival}"
-            SolverSettings.parse(
-                {"method": settings["method"]} | run.choose[rival], key
-            )  # no split
-            _check_solver(params, key, SearchRun.parse(settings, key))
-        if not rivals:
-            _check_solver(params, f"searches.{name}", run)
+        _check_search(params, name)
     _check_remote(params)
+
+
+def _check_search(params: Sections, name: str) -> None:
+    run, whole = params.run(name), params.search_settings(name)
+    has_policy = params.without_escalation(name, whole).get("policy")
+    if has_policy and name == params.recommended and (params.rounds or params.baselines):
+        raise ValueError(f"searches.{name}.policy: rounds and baselines run it with their own")
+    rivals = {f"searches.{name}.choose.{rival}": own for rival, own in candidates(whole).items()}
+    for key, given in zip(rivals, run.choose.values(), strict=True):
+        changes = {key: value for key, value in given.items() if key not in _OF_A_CANDIDATE}
+        SolverSettings.parse({"method": rivals[key]["method"]} | changes, key)
+    for key, settings in (rivals or {f"searches.{name}": whole}).items():
+        own = SearchRun.parse(settings, key)
+        if own.wanted and (params.reward.model or not own.has_threshold):
+            raise ValueError(
+                f"{key}: {min(own.wanted)} needs a task with answers, and a threshold to fit: that "
+                "of escalate, thinking_exit or early_stop: beta"
+            )
+        if own.least_confidence and not (own.calibrate or own.calibration or own.escalate):
+            raise ValueError(f"{key}: least_confidence needs calibrate: true")
+        if own.escalate:
+            _check_tiers(params, f"{key}.escalate", own, params.tiers(name, settings))
+        else:
+            _check_solver(params, key, own)
+
+
+def _check_tiers(params: Sections, key: str, run: SearchRun, tiers: dict[str, Any]) -> None:
+    if params.reward.model or len(tiers) < 2 or len(tiers) < len(run.escalate):
+        raise ValueError(f"{key}: it needs two or more different searches, and a task with answers")
+    if len(run.escalate_below) not in (0, len(tiers) - 1):
+        raise ValueError(f"{key}_below: it has a threshold for each tier but the last")
+    if len({"price" in one for one in tiers.values()}) > 1:
+        raise ValueError(f"{key}: give every tier a price, or none")
+    for tier, settings in tiers.items():
+        for own in map(SearchRun.parse, candidates(settings).values() or [settings]):
+            if own.escalate or own.shares_budget:
+                raise ValueError(f"{key}: the tier '{tier}' cannot have escalate or file_budget")
+            is_single = own.method == "greedy" or own.n == 1
+            if is_single and not own.has_verifier and tier != [*tiers][-1]:
+                raise ValueError(
+                    f"{key}: the tier '{tier}' has one solution, and so needs a verifier to say "
+                    "how sure it is, such as a probe or self-certainty"
+                )
+            _check_solver(params, f"{key}.{tier}", own)
 
 
 def _check_remote(params: Sections) -> None:

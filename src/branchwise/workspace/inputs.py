@@ -8,7 +8,7 @@ label. The stage `inputs` writes that into a small file for each stage, and DVC 
 import functools
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,7 +83,7 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path(), whole: bool
     """`whole` is as for `code_hashes`."""
     facts = facts_of(stage.script)
     solvers = [SearchRun.parse(settings) for settings in facts.solvers(params, stage.entry)]
-    grades = facts.grades or any(one.early_stop != "none" for one in solvers)
+    grades = facts.grades or any(one.early_stop != "none" or one.exits_thinking for one in solvers)
     roots = [*stage.code, *_settings_classes(stage.params)]
     roots += [name for solver in solvers for name in solver.code]
     roots += UNFOLLOWED if solvers else ()  # its methods put a solver's settings together
@@ -93,7 +93,8 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path(), whole: bool
     libraries = [name for module in code for name in LABELLING_LIBRARIES.get(module, ())]
     stored = stored_inputs(stage, root) or {}
     earlier, served = stored.get("models", {}), _served_models(solvers, stored.get("served"))
-    return ({"served": served} if served else {}) | {
+    optional = {"served": served, "entries": facts.borrowed(params, stage.entry)}
+    return {key: value for key, value in optional.items() if value} | {
         "format_version": FORMAT_VERSION,
         # A model that is out of reach, as in a colleague's clone, counts as unchanged.
         "models": {
@@ -105,8 +106,10 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path(), whole: bool
     }
 
 
-def _outside_models(stage: Stage, params: Params, solvers: Iterable[SolverSettings]) -> list[str]:
+def _outside_models(stage: Stage, params: Params, solvers: Sequence[SearchRun]) -> list[str]:
     names = [facts_of(stage.script).model(params, stage.entry)]
+    # The Hub must not hear of what is only a server's name for a model.
+    names += [one.policy for one in solvers if one.policy and one.is_model(one.policy)]
     names += [name for solver in solvers for name in solver.models]
     if "reward" in stage.params:
         names.append(params.reward.model)

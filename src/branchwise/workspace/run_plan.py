@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned
+from branchwise.search.tree_settings import THINKING_KEYS
 from branchwise.settings import unknown
 from branchwise.solver.choosing import Showing, choose
+from branchwise.solver.goals import Goal
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.rounds import Home
 from branchwise.workspace.rungs import policy_of
-from branchwise.workspace.sections import candidates
+from branchwise.workspace.sections import SearchRun, candidates, layered
 
 START = Home()
 ON_VALIDATION = {"split": "validation", "only": None, "seeds": None, "save_trees": False}
 _SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
-_SHARED_BY_GREEDY |= {"thinking_budget", "least_thinking", "json_schema"}
+_SHARED_BY_GREEDY |= {*THINKING_KEYS, "thinking", "json_schema"}
 
 
 class Evaluation(NamedTuple):
@@ -37,7 +39,8 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
         run = params.run(name)
         policy = Path(run.policy) if run.policy else START.policy
         plan[name] = Evaluation(layout.RUNS / name, settings, policy, versus=run.versus)
-    search = plan[params.recommended].settings | {"save_trees": False}
+    search = params.without_escalation(params.recommended, plan[params.recommended].settings)
+    search |= {"save_trees": False}
     validation = search | ON_VALIDATION
     shared = _SHARED_BY_GREEDY | params.ENGINE_KEYS
     greedy = {key: search[key] for key in search.keys() & shared} | {"method": "greedy"}
@@ -87,7 +90,8 @@ def evaluation_named(params: Params, name: str, round: str | None = None) -> Eva
         return plan[name]
     home = params.home(round)
     policy = plan[name].policy if params.run(name).policy else home.policy
-    return plan[name]._replace(policy=policy, verifiers=home.verifiers)
+    settings = params.without_escalation(name, plan[name].settings)
+    return plan[name]._replace(settings=settings, policy=policy, verifiers=home.verifiers)
 
 
 def choice_of(name: str, root: Path = Path()) -> Row:
@@ -102,15 +106,36 @@ def choice_of(name: str, root: Path = Path()) -> Row:
 
 
 def decided(params: Params, root: Path = Path()) -> Params:
-    """With each `choose` settled, by its stage or else for its first candidate, and calibrated."""
-    searches = dict(params.searches)
-    for name, entry in params.searches.items():
-        choice = choice_of(name, root)
-        if rivals := candidates(entry):
-            searches[name] = rivals.get(choice.get("chosen", "")) or next(iter(rivals.values()))
-        if params.run(name).calibrate and "calibration" in choice:
-            searches[name] = searches[name] | {"calibration": choice["calibration"]}
+    """With all that validation has said of each search."""
+    searches = {
+        name: settled(params, name, entry, choice_of(name, root))
+        for name, entry in params.searches.items()
+    }
     return params.model_copy(update={"searches": searches})
+
+
+def settled(params: Params, name: str, entry: Row, choice: Row, is_tier: bool = False) -> Row:
+    """Of the entry `name` or a part of it. A `choose` that has not run takes its first."""
+    if rivals := candidates(entry):
+        entry = rivals.get(choice.get("chosen", "")) or next(iter(rivals.values()))
+    run = SearchRun.parse(layered(params.search, entry))
+    if run.escalate:
+        choices = choice.get("tiers", {})
+        entry = entry | {
+            "escalate": {
+                tier: settled(params, name, own, choices.get(tier, {}), is_tier=True)
+                for tier, own in params.tiers(name, entry).items()
+            }
+        }
+    if run.is_fitted and "fitted" in choice:
+        entry = without_goal(entry) | choice["fitted"]
+    if (run.calibrate or is_tier) and "calibration" in choice:
+        entry = entry | {"calibration": choice["calibration"]}
+    return entry
+
+
+def without_goal(settings: Row) -> Row:
+    return {key: value for key, value in settings.items() if key not in Goal.model_fields}
 
 
 def round_calibration(params: Params, round: str, root: Path = Path()) -> Any:

@@ -15,10 +15,14 @@ from branchwise.data.settings import (
 )
 from branchwise.engine.model_settings import CLASSIFIER
 from branchwise.engine.settings import EngineSettings
+from branchwise.errors import InputError
 from branchwise.search.declaration import declared
 from branchwise.search.tree_settings import SAMPLING_KEYS
-from branchwise.settings import Pattern, Settings
+from branchwise.settings import Pattern, Settings, unknown
+from branchwise.solver import escalation
+from branchwise.solver.goals import Goal
 from branchwise.solver.settings import SolverSettings
+from branchwise.solver.thinking import without_reply_limits
 from branchwise.tasks.registry import TaskSettings
 from branchwise.tasks.splits import DataSettings, Name
 from branchwise.training.settings import (
@@ -36,12 +40,19 @@ from branchwise.workspace.rungs import AdaptingSettings, Rung
 from branchwise.workspace.settings import Compute, FlowSettings, GateSettings, TrackingSettings
 
 
-class SearchRun(SolverSettings):
+class SearchRun(SolverSettings, Goal):
     """An entry of `searches`: a solver, and what it is evaluated on."""
 
     policy: str | None = None
     """Another model to run it with: a Hub id, a folder, or `models/base` for the workspace's model
     before any training."""
+    thinking: bool | None = None
+    """Whether the model thinks in this search. Unset, it is as under `task`."""
+    escalate: tuple[Name, ...] | dict[Name, dict[str, Any]] = ()
+    """Other entries, or candidates of the same `choose`, from cheap to costly. A problem moves on
+    to the next only while its answer is unsure."""
+    price: float | None = Field(None, gt=0)
+    """What a million sampled tokens of this search's model cost."""
     split: str = "test"
     """The problems to run on. Use `validation` while you choose settings."""
     only: Pattern | None = None
@@ -62,11 +73,26 @@ class SearchRun(SolverSettings):
     """The most tokens per validation problem that the chosen one may sample on average. If all
     sample more, the cheapest is chosen."""
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether validation decides its threshold."""
+        return bool(self.wanted or (self.escalate and not self.escalate_below))
+
+    @property
+    def has_threshold(self) -> bool:
+        return bool(self.escalate or self.exits_thinking or self.early_stop == "beta")
+
+
+def layered(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A search that is the first to think does not inherit limits that were made for a reply."""
+    starts_thinking = own.get("thinking") and not shared.get("thinking")
+    return {**(without_reply_limits(shared) if starts_thinking else shared), **own}
+
 
 def candidates(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """By name, the whole settings of each of a search's `choose`."""
     shared = {key: value for key, value in settings.items() if key != "choose"}
-    return {name: shared | own for name, own in settings.get("choose", {}).items()}
+    return {name: layered(shared, own) for name, own in settings.get("choose", {}).items()}
 
 
 class TrialSettings(Settings):
@@ -154,10 +180,39 @@ class Sections(Settings):
 
     def search_settings(self, name: str) -> dict[str, Any]:
         """What is set for an entry of `searches`, and its method."""
-        return self.search | self.searches[name] | {"method": self.run(name).method}
+        return layered(self.search, self.searches[name]) | {"method": self.run(name).method}
 
     def run(self, name: str) -> SearchRun:
-        return SearchRun.parse({**self.search, **self.searches[name]}, f"searches.{name}")
+        return SearchRun.parse(layered(self.search, self.searches[name]), f"searches.{name}")
+
+    def tiers(self, name: str, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """The whole settings of each that the entry `name`, or a candidate of it, escalates to."""
+        named, siblings = settings.get("escalate", ()), candidates(self.search_settings(name))
+        if isinstance(named, Mapping):
+            tiers = {tier: layered(self.search, own) for tier, own in named.items()}
+        else:
+            for stray in {*named} - {*siblings, *self.searches}:
+                known = [*siblings, *self.searches]
+                raise InputError(f"searches.{name}.escalate: {unknown('search', stray, known)}")
+            tiers = {tier: siblings.get(tier) or self.search_settings(tier) for tier in named}
+        return {
+            tier: {key: value for key, value in own.items() if key not in escalation.KEYS}
+            | {"method": SearchRun.parse(own, f"searches.{name}.escalate.{tier}").method}
+            for tier, own in tiers.items()
+        }
+
+    def plain_searches(self, name: str, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """All that may search for these settings of the entry `name`: its candidates and tiers."""
+        rivals = candidates(settings).values() or [dict(settings)]
+        tiers = [tier for own in rivals for tier in self.tiers(name, own).values() or [own]]
+        return [one for tier in tiers for one in candidates(tier).values() or [tier]]
+
+    def without_escalation(self, name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """For other models, which its thresholds do not fit: its last tier on our own policy."""
+        if not (tiers := [*self.tiers(name, settings).values()]):
+            return dict(settings)
+        last = ([tier for tier in tiers if not tier.get("policy")] or tiers)[-1]
+        return last | {key: settings[key] for key in settings.keys() & {"split", "only", "seeds"}}
 
     def pool_settings(self, split: str) -> RolloutSettings:
         """A pool is sampled as the validation rollouts are, and keeps every sample."""
@@ -233,6 +288,7 @@ class Sections(Settings):
             f"{CLASSIFIER}:{name}": f"{CLASSIFIER}:{root / layout.REWARDS / name}"
             for name in self.reward_models
         }
+        values |= {} if parsed.thinking is None else {"thinking": parsed.thinking}
         values["verifier"] = [folders.get(name, name) for name in parsed.verifier]
         if parsed.outcome_verifier in folders:
             values["outcome_verifier"] = folders[parsed.outcome_verifier]
@@ -253,9 +309,15 @@ class Sections(Settings):
         name = self.heads[verifier].verifier if verifier in self.heads else verifier
         return name in self.verifiers and self.verifiers[name].is_probe
 
+    def learns_forced(self, verifier: str) -> bool:
+        """Whether it is made for `thinking_exit: probe`."""
+        own = self.verifiers.get(verifier)
+        labels = self.step_labels.get(own.step_labels or "") if own else None
+        return bool(labels and labels.rule == "forced")
+
     @property
     def recommends_probe(self) -> bool:
         """If so, the recommended search cannot be run with another policy."""
         settings = self.search_settings(self.recommended)
-        runs = map(SearchRun.parse, candidates(settings).values() or [settings])
+        runs = map(SearchRun.parse, self.plain_searches(self.recommended, settings))
         return any(self.is_probe(name) for run in runs for name in run.trained_verifiers)

@@ -1,10 +1,12 @@
 """Solvers as a workspace's stages have them: on its models, with its store of draws."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from branchwise.files import Row
 from branchwise.models.cards import PolicyCard
+from branchwise.solver import escalation
 from branchwise.solver.given import resolve_task
 from branchwise.solver.solver import Solver
 from branchwise.tasks.splits import task_of_split
@@ -29,6 +31,14 @@ def stage_solver(
     task = resolve_task({"most_ungraded": params.task.most_ungraded}, [card])
     task.grader = task_of_split(split, task).grader
     return Solver(policy, task=task, seed=seed, **keeping_draws(settings))
+
+
+def escalating(settings: Mapping[str, Any], solver_of: Callable[[Row], Solver]) -> Solver:
+    """Of an entry whose tiers are spelled out, or else just `solver_of` its settings."""
+    if not (tiers := settings.get("escalate")):
+        return solver_of(dict(settings))
+    whole = {key: settings[key] for key in escalation.KEYS if key in settings}
+    return Solver.escalating({name: solver_of(own) for name, own in tiers.items()}, **whole)
 
 
 def replay_stored(solver: Solver, params: Params, split: str, root: Path = Path()) -> None:

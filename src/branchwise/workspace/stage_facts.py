@@ -9,7 +9,7 @@ from typing import NamedTuple
 from branchwise.files import Row
 from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import evaluations
-from branchwise.workspace.sections import SearchRun, candidates
+from branchwise.workspace.sections import candidates
 
 ENGINE, SAMPLE = "branchwise.engine.build", {"method": "sample"}
 SFT = "trl.trainer.sft_trainer"
@@ -25,6 +25,7 @@ class Facts(NamedTuple):
     grades: bool = True  # False: it takes solutions as they were labelled, whatever a grader says
     solvers: Callable[[Params, str], list[Row]] = lambda *_: []  # the settings of each one
     model: Callable[[Params, str], str | None] = lambda *_: None  # another that it loads
+    borrowed: Callable[[Params, str], Row] = lambda *_: {}  # other entries that it reads, by name
     imports: tuple[str, ...] = ()  # that it makes only once it is under way
 
 
@@ -39,20 +40,18 @@ def _rollouts(params: Params, _: str) -> list[Row]:
 def _runs(params: Params, entry: str) -> list[Row]:
     plan = evaluations(params)
     runs = [plan[name].settings for name in plan if name.partition("/")[0] == entry]
-    return [one for run in runs for one in candidates(run).values() or [run]]
+    name = entry if entry in params.searches else params.recommended
+    return [one for run in runs for one in params.plain_searches(name, run)]
 
 
-def _own_policy(params: Params, entry: str) -> str | None:
-    return _if_model(params.search_settings(entry)) if entry in params.searches else None
+def _tiers(params: Params, entry: str) -> Row:
+    whole = params.search_settings(entry) if entry in params.searches else {}
+    rivals = candidates(whole).values() or [whole]
+    named = {tier for own in rivals for tier in own.get("escalate", ())}
+    return {tier: params.searches[tier] for tier in sorted(named & params.searches.keys())}
 
 
-def _if_model(settings: Row) -> str | None:
-    """The `policy`, unless it is only a server's name for one, of which the Hub must not hear."""
-    run = SearchRun.parse(settings)
-    return run.policy if run.policy and run.is_model(run.policy) else None
-
-
-_SEARCHING = Facts(sharded=True, solvers=_runs, model=_own_policy, imports=(ENGINE, "peft"))
+_SEARCHING = Facts(sharded=True, solvers=_runs, borrowed=_tiers, imports=(ENGINE, "peft"))
 _SAMPLING = Facts(sharded=True, grades=False, solvers=_rollouts, imports=(ENGINE,))
 STAGES = {
     "trial": Facts(solvers=_rollouts, model=lambda p, _: p.base.model, imports=(ENGINE,)),
@@ -62,8 +61,7 @@ STAGES = {
     ),
     "rung": Facts(
         trains=lambda *_: False,  # it also samples, in the same process
-        solvers=lambda p, _: [p.finding_search, p.teaching_search],
-        model=lambda p, _: _if_model(p.teaching_search | p.adapting.teacher),
+        solvers=lambda p, _: [p.finding_search, p.teaching_search | p.adapting.teacher],
         imports=(ENGINE, "peft"),
     ),
     "sft": Facts(

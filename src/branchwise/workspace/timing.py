@@ -9,7 +9,7 @@ from branchwise.search.methods.sample import SAMPLES
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 from branchwise.workspace.rungs import Rung, records
-from branchwise.workspace.sections import SearchRun, candidates
+from branchwise.workspace.sections import SearchRun
 
 STAGE_SECONDS = 3  # that DVC and a stage take to start, with nothing to do
 LOADING_SECONDS, VLLM_SECONDS = 4, 40  # for a model to load
@@ -40,8 +40,9 @@ class Pace(NamedTuple):
 
 
 def _validation_runs(params: Params) -> list[SearchRun]:
-    entries = (params.search_settings(name) for name in params.searches)
-    return [SearchRun.parse(one) for own in entries for one in candidates(own).values() or [own]]
+    entries = (params.plain_searches(n, params.search_settings(n)) for n in params.searches)
+    distinct = {repr(one): one for own in entries for one in own}
+    return [*map(SearchRun.parse, distinct.values())]
 
 
 def _choosing_samples(params: Params) -> list[float]:

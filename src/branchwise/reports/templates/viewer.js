@@ -38,7 +38,8 @@ function openProblem() {
 function noteOn(one) {
   const reason = reasons[one?.status] ? `There is no answer, because ${reasons[one.status]}.` : "";
   const kept = one?.method === "candidates" ? "Only the candidates were kept; save_trees keeps every step." : "";
-  return `${reason} ${kept}`.trim();
+  const tier = one?.tier ? `This is the search of the tier '${one.tier}'.` : "";
+  return [tier, reason, kept].filter(Boolean).join(" ");
 }
 
 function arrange() {

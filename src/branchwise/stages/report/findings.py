@@ -7,7 +7,7 @@ from pathlib import Path
 
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned
-from branchwise.reports import adapting, conclusions
+from branchwise.reports import adapting, conclusions, escalation
 from branchwise.reports.conclusions import Conclusion, Scale
 from branchwise.reports.metrics import MEASURES, collect_metrics, difference, load_rows
 from branchwise.reports.options import Option, options_of
@@ -55,6 +55,7 @@ class Findings:
         self.rows = functools.cache(lambda name: load_rows(self.folders[name]))
         self._questions = functools.cache(lambda name: {row["question"] for row in self.rows(name)})
         self._compare_with_baselines()
+        self._compare_with_chance()
         self._best_round = round = best_round(params, root)
         self.used = f"{round}/search" if round else params.recommended  # by `solve` and `serve`
         for name, run in self.metrics.items():
@@ -99,6 +100,19 @@ class Findings:
                 gains = self.metrics[ours].setdefault("versus_baselines", {})
                 gains[baseline] = with_interval(measure, gain)
 
+    def _compare_with_chance(self) -> None:
+        """Of each escalation whose first and last tier are runs of their own."""
+        for name, run in self.metrics.items():
+            ends = [*run.get("tiers", ())][:: max(len(run.get("tiers", ())) - 1, 1)]
+            is_candidate = {*ends} & {*run.get("choices", ())}
+            if (
+                ends
+                and not is_candidate
+                and all(e in self.metrics and self._alike(e, name) for e in ends)
+            ):
+                own = [(self.metrics[end], self.rows(end)) for end in ends]
+                run["versus_random"] = escalation.versus_random(run, self.rows(name), own)
+
     def _alike(self, name: str, other: str) -> bool:
         """Whether two runs are on the same problems."""
         return self._questions(name) == self._questions(other)
@@ -126,6 +140,7 @@ class Findings:
             found += [adapting.training(self.rungs), *adapting.without_skill(used)]
         else:
             found = conclusions.what_to_use(self._options(), self.used, problems, scale)
+        found += escalation.conclusions(self.metrics)
         if versus_last := self.metrics.get(self.used, {}).get("versus_last"):
             found.append(since_last(versus_last, scale))
         for round in reversed(params.last_chain):
@@ -137,7 +152,7 @@ class Findings:
                 found.append(conclusions.training(round, greedy, search, rivals, best, scale))
                 break
         settings = main["settings"]
-        used_verifiers = [*settings.get("verifier", ()), settings.get("outcome_verifier") or ""]
+        used_verifiers = [*main.get("verifiers", ()), settings.get("outcome_verifier") or ""]
         names = [Path(one).name for one in used_verifiers if Path(one).name in self.verifiers]
         if main["method"] == "greedy" and self.rungs:  # which no verifier has a say in
             names = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 from branchwise.files import Row, atomic, fingerprint, read_versioned, write_json, write_text
-from branchwise.reports import adapting, tables
+from branchwise.reports import adapting, escalation, tables
 from branchwise.reports.charts import Chart, Point
 from branchwise.reports.metrics import score
 from branchwise.reports.options import RULES
@@ -133,6 +133,20 @@ class Report(Findings):
                 tables.choices(metrics),
             ),
             Section(
+                "tiers",
+                "Escalation",
+                "A problem moves on to the next tier only while its answer is unsure.",
+                escalation.tier_table(metrics),
+            ),
+            Section(
+                "efforts",
+                "Accuracy against cost, by threshold",
+                "Each line shows every threshold of a run on the validation problems. `medium` is "
+                "the one that was picked, and a request's reasoning_effort asks for another.",
+                escalation.effort_table(metrics),
+                escalation.goal_charts(metrics),
+            ),
+            Section(
                 "abstaining",
                 "Answering only when sure",
                 "Each answer's confidence was fitted on validation problems. Withhold the unsure "
@@ -255,6 +269,7 @@ class Report(Findings):
             return [
                 Point(max(costs[n], 1e-4), score(run), n, score(run, "_low"), score(run, "_high"))
                 for n, run in runs.items()
+                if n in costs
             ]
 
         lines: dict[str, list[Point]] = {}
@@ -269,9 +284,13 @@ class Report(Findings):
             Chart("seconds per problem", self.measure, {}, seconds, logarithmic=True),
         ]
         is_counted = all(run["operations"] for run in runs.values())
-        if is_counted and not all(layout.is_output(run["policy"]) for run in runs.values()):
+        parts = [one for run in runs.values() for one in run.get("tiers", {"": run}).values()]
+        if is_counted and not all(layout.is_output(one["policy"]) for one in parts):
             costs = dots({name: run["operations"] / 1e9 for name, run in runs.items()})
             charts.append(Chart("GFLOP per problem", self.measure, {}, costs, logarithmic=True))
+        if prices := {name: 1000 * run["cost"] for name, run in runs.items() if "cost" in run}:
+            title = "price of a thousand problems"
+            charts.append(Chart(title, self.measure, {}, dots(prices), logarithmic=True))
         return charts
 
     def _start(self) -> dict[str, str]:
