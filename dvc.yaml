@@ -257,6 +257,7 @@ stages:
         - data/problems
         - data/pools
         - data/rollouts.parquet
+        - reports/diagnostics
       params: [seed, reward, search, "searches.${key}"]
       outs: ["reports/choices/${key}.json"]
 

@@ -15,7 +15,7 @@ data:
 
 base: {model: vicgalle/gpt2-open-instruct-v1}
 
-sft: {epochs: 3, checkpoints: 1, batch_size: 32, learning_rate: 2.0e-5}
+sft: {epochs: 0, checkpoints: 1, batch_size: 32, learning_rate: 2.0e-5}
 
 reward: {model: OpenAssistant/reward-model-deberta-v3-large-v2, range: [-8, 8]}
 
@@ -30,7 +30,7 @@ iteration:
   collect:
     search: {node: token, width: 50, n: 10, simulations: 5, trees: cleared, dtype: bfloat16}
     paths: returned
-  distil: {keep: 5}
+  distil: {keep: 5, epochs: 3}
   reverify: {}
   evaluate: {}
 
@@ -39,17 +39,23 @@ rounds:
 
 # 30,000 prompts, 64 tokens an answer, and the paper's number of answers a prompt.
 baselines:
-  rejection: {method: rejection, tokens: 19200000, sampling: *sampling}
+  rejection: {method: rejection, tokens: 19200000, keep: 5, sampling: *sampling}
   ppo: {method: ppo, tokens: 38400000, critic: value, learning_rate: 1.0e-5, sampling: {top_k: 50}}
 
 search: {top_k: 50, dtype: bfloat16, verifier: value, aggregate: best}
 
 searches:
   greedy: {method: greedy}
-  best-of-n: {method: sample, n: 50}
+  best-of-n: {method: sample, n: 50, reward_candidates: true}
+  samples-10: {method: sample, n: 10, reward_candidates: true}
+  majority: {method: sample, n: 10, aggregate: majority}
   beam: {method: beam, beam: 1, node: token, width: 50}
+  dfs: {method: dfs, node: token, width: 50}
+  mcts: {method: mcts, node: token, width: 50}
   mcts-alpha: {method: mcts-alpha, node: token, width: 50, simulations: 10}
-  mcts-rollout: {method: mcts-rollout, node: token, width: 50}
+  # The paper allows 5,000 forward passes, and each of those gives 50 children.
+  mcts-rollout: &rollout {method: mcts-rollout, node: token, width: 50, budget: 250000}
+  mcts-rollout-10: {<<: *rollout, n: 10, reward_candidates: true}
 
 recommended: mcts-alpha
 

@@ -9,7 +9,7 @@ from tiny import QUESTIONS, make_policy, tokenizer
 from branchwise import InputError, Problem, Solver
 from branchwise.data.outcomes import Outcomes
 from branchwise.data.pair_judge import QUESTION, judge_pairs
-from branchwise.data.pairs import consistency_label, deltas, mine_pairs, sibling_pairs
+from branchwise.data.pairs import consistency_label, deltas, mine_pairs, read_pairs, sibling_pairs
 from branchwise.data.rollouts import draw_rollouts
 from branchwise.data.settings import (
     PairSettings,
@@ -25,7 +25,8 @@ from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.patterns import identity
 from branchwise.tasks.registry import load_task
 from branchwise.tasks.task import Verdict
-from branchwise.training.embedder import cosine_cross_entropy
+from branchwise.training.embedder import cosine_cross_entropy, train_embedder
+from branchwise.training.settings import EmbedderSettings
 
 PROBLEMS = [Problem(question, "1", str(number)) for number, question in enumerate(QUESTIONS[:4])]
 
@@ -221,3 +222,37 @@ def test_the_labels_of_prm800k_and_processbench_end_at_the_first_error(models, t
     assert [row["step_labels"] for row in rows] == [[1, 1, 0], [1, 0], [1, 1]]
     assert codec.text((*rows[0]["tokens"],)) == "Rated 0.\nMine.\nRated -1.\n"
     assert [row["tokens"][-1] == codec.end for row in rows] == [False, False, True]
+
+
+def test_branches_go_on_from_a_step_of_an_earlier_rollout(models, tmp_path):
+    def rows(branches):
+        settings = RolloutSettings(samples=3, branches=branches, sampling={"max_tokens": 40})
+        drawn = draw_rollouts(
+            [models()[0]], PROBLEMS, "train", settings, 0, tmp_path / str(branches)
+        )
+        return {(row["id"], *row["tokens"]): row for row in drawn.rows()}
+
+    plain, branched = rows(0), rows(4)
+    assert plain.keys() < branched.keys()
+    for key in branched.keys() - plain.keys():
+        first = 1 + branched[key]["step_ends"][0]
+        assert not branched[key]["draws"] and any(own[:first] == key[:first] for own in plain)
+
+
+def test_labelled_pairs_are_read_however_their_labels_are_spelled(tmp_path):
+    (file := tmp_path / "pairs.csv").write_text("A;B;Label\nx;y;Yes\n\nx;z;0,5\n")
+    assert [row["label"] for row in read_pairs(file)] == [1, 0.5]
+    file.write_text("a,b,label\nx,y,3\n")
+    with pytest.raises(InputError, match="from 0 to 1"):
+        read_pairs(file)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_an_embedder_keeps_the_pooling_that_it_is_given(models, tmp_path, pooling):
+    from sentence_transformers import SentenceTransformer
+
+    pairs = [{"question": q, "a": "it is", "b": q, "label": n % 2} for n, q in enumerate(QUESTIONS)]
+    settings, folder = EmbedderSettings(pairs="p", steps=1, pooling=pooling), tmp_path / "e"
+    _, figures = train_embedder(str(models()[0]), pairs, settings, 0, folder, tmp_path, pairs[:3])
+    one, other = SentenceTransformer(str(folder)).encode(["it is 19", "it is not"])
+    assert (one == pytest.approx(other)) == (pooling == "cls") and figures["held_out_pairs"] == 3

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from branchwise.journal import Journal
 from branchwise.reports import tables
-from branchwise.reports.diagnostics import diagnose
+from branchwise.reports.diagnostics import diagnose, step_marks
 from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.reports.statistics import auroc, paired_interval, wilson_interval
@@ -41,6 +41,7 @@ def test_diagnostics_of_a_verifier():
         ("b", 0, [0.0, 0.7], 0.3),
     ]
     scored = [{"question": q, "label": y, "scores": s, "deviations": [d]} for q, y, s, d in rows]
+    scored = [row | {"steps": [0] * len(row["scores"])} for row in scored]
     found = diagnose(scored, [{"deviations": [0.15]}], excluded="b")
     assert found["brier"] == pytest.approx({"1": 0.75 / 4, "2": (0.16 + 0.49) / 3})
     assert found["calibration"][1] == {"step": 1, "score": 0.5, "correct": 2 / 3, "count": 3}
@@ -89,3 +90,15 @@ def test_what_uncertainty_is_worth_worked_out_on_paper():
     assert (figures["surer_half"], figures["bound_gain"]) == (0.5, 0.5)
     assert figures["bound_gain_low"] <= 0 < figures["bound_gain_high"]
     assert uncertainty_figures([{"correct": True, "candidates": [{"score": 1}]}]) is None
+
+
+def test_only_different_steps_with_one_beginning_are_compared_as_siblings():
+    def rollout(steps, scores, label):
+        marks = step_marks({"tokens": steps, "step_ends": [1, 2, 3]})
+        return {"question": "q", "steps": marks, "scores": scores, "label": label}
+
+    scored = [rollout([1, 1, 1], [0.9, 0.2, 1], 1), rollout([1, 2, 1], [0.9, 0.7, 0], 0)]
+    scored.append(rollout([2, 1, 1], [0.1, 0.1, 0], 0))
+    found = diagnose(scored, [], None)
+    by_depth = {depth: own["auroc"] for depth, own in found["sibling_auroc_by_depth"].items()}
+    assert (by_depth, found["sibling_auroc"], found["within_auroc"]) == ({"1": 1, "2": 0}, 0.5, 1)

@@ -11,7 +11,8 @@ from workspaces import with_models
 
 from branchwise import InputError, Problem, Solver, fit_goal
 from branchwise.api.fitting import fit_curve
-from branchwise.files import read_jsonl
+from branchwise.files import read_jsonl, write_json
+from branchwise.reports.diagnostics import diagnose
 from branchwise.server.service import WITHHELD
 from branchwise.tasks.store import save_problems
 from branchwise.workspace import layout
@@ -238,3 +239,14 @@ def test_settings_that_cannot_work_are_refused_before_any_stage(workspace, chang
     with pytest.raises(InputError, match=words):
         change_params(Path(), {f"searches.{key}": value for key, value in changes.items()})
         Params.load()
+
+
+@pytest.mark.parametrize("auroc, is_tried", [(0.9, True), (0.6, False)])
+def test_a_tree_is_tried_only_if_its_verifier_can_judge_beginnings(workspace, auroc, is_tried):
+    rivals = {"one": {"method": "greedy"}, "tree": {"method": "beam", "least_auroc": 0.75}}
+    change_params(Path(), {"searches.both": {"choose": rivals, "verifier": "value"}})
+    found = diagnose([], [], None) | {"sibling_auroc": auroc}
+    write_json(layout.DIAGNOSTICS / "verifier-value.json", found)
+    said, metrics = workspace("both")
+    assert ("tree" in metrics["both"]["choices"]) == is_tried
+    assert ("60% of the time, and they need 75%" in said) != is_tried

@@ -150,3 +150,24 @@ def test_the_word_tokenizer_gives_a_game_back_as_written():
     games = [p.solutions[0] for p in itertools.islice(GAME.practice([], random.Random(0)), 50)]
     codec = Codec(GAME.format, train_tokenizer(games, 300, GAME.word_pattern))
     assert [codec.text(tuple(codec.solution(game))) for game in games] == games
+
+
+def test_countdown_puzzles_have_numbers_of_their_own_and_solutions_that_are_right():
+    task = load_task(TaskSettings(name="countdown", options={"puzzles": 200}))
+    puzzles = task.generate()
+    assert len({puzzle.question.partition("->")[0] for puzzle in puzzles}) == 200
+    for puzzle in puzzles[:40]:
+        solutions = task.demonstrations(puzzle)
+        assert solutions and all(
+            v.correct for v in task.grade([puzzle] * len(solutions), solutions)
+        )
+
+
+@pytest.mark.parametrize(
+    "answer, right",
+    [("3 * 7 + 25 = 46", True), ("25 + 7 * 3", True), ("46", False), ("3 * 7 + 25 + 3 - 3", False)],
+)
+def test_a_countdown_answer_uses_each_number_once(answer, right):
+    task = load_task(TaskSettings(grader="countdown"))
+    puzzle = Problem("Use 25, 3 and 7 to make 46.", "46")
+    assert task.grade([puzzle], [f"The answer is {answer}"])[0].correct is right

@@ -156,8 +156,9 @@ def test_the_uncertainty_term_sends_no_gradient_into_the_backbone(head):
         {"lora": {"rank": 4}, "gradient_checkpointing": True, "score_range": (-1, 1)},
         {"kind": "process", "step_labels": "any"},
         {"loss": "cross-entropy", "ranking": 1, "td_lambda": 0.8, "score_range": (-1, 1)},
+        {"head_width": 16},
     ],
-    ids=["monte-carlo", "td", "lora", "process", "cross-entropy"],
+    ids=["monte-carlo", "td", "lora", "process", "cross-entropy", "hidden-layer"],
 )
 def test_a_verifier_learns_and_the_engine_scores_as_it_was_trained(
     trained, models, codec, rollouts, tmp_path, settings

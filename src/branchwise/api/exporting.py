@@ -41,6 +41,8 @@ def export_verifier(
             f"{verifier} is a probe, which pools its policy's states in a way that no token "
             "classifier does; train a verifier with `backbone: own` to export"
         )
+    if card.head_width:
+        raise InputError(f"{verifier} has a head_width, and a token classifier's head is linear")
     check_empty(target)
     tokenizer = load_tokenizer(name := policy_name(policy))
     if vocabulary_fingerprint(tokenizer) != card.vocabulary:

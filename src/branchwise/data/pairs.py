@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from statistics import fmean
 
 from branchwise.data.pair_judge import judge_pairs
 from branchwise.data.settings import PairSettings
+from branchwise.errors import InputError
 from branchwise.files import Row
 from branchwise.progress import notice
 from branchwise.search import keys
@@ -19,8 +21,11 @@ from branchwise.search.tree import Tree
 from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
 from branchwise.tasks.problem import Problem
+from branchwise.tasks.records import column_key, read_table
 
 Pair = tuple[Node, Node]
+_COLUMNS = ("a", "b", "label")
+_LABELS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def mine_pairs(
@@ -49,6 +54,22 @@ def mine_pairs(
     same = sum(row["label"] == 1 for row in decided)
     notice(f"{len(decided)} pairs, {same} of them the same; {len(rows) - len(decided)} undecided")
     return decided
+
+
+def read_pairs(path: Path) -> list[Row]:
+    """Pairs of steps that someone else has labelled."""
+    rows = []
+    for record in read_table(path, _COLUMNS):
+        cells = {column_key(name): str(value).strip() for name, value in record.cells.items()}
+        if missing := [name for name in _COLUMNS if not cells.get(name)]:
+            raise InputError(f"{record.place}: it has nothing in the column `{missing[0]}`")
+        label = _LABELS.get(cells["label"].lower(), cells["label"].replace(",", "."))
+        if not re.fullmatch(r"0(\.\d+)?|1(\.0*)?", label):
+            raise InputError(f"{record.place}: a label goes from 0 to 1, and is {label!r:.40}")
+        rows.append({"a": cells["a"], "b": cells["b"], "label": float(label)})
+    if not rows:
+        raise InputError(f"{path} has no pairs")
+    return rows
 
 
 def sibling_pairs(tree: Tree, most: int) -> list[Pair]:

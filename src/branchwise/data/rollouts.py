@@ -1,5 +1,6 @@
 """Sampling solutions from several checkpoints, without duplicates (TS-LLM, appendix D.2)."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from branchwise.search.requests import Sampling, Search
 from branchwise.search.tree import Tree
 from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
+from branchwise.solver.supply import Supply
 from branchwise.tasks.problem import Problem
 
 
@@ -62,7 +64,8 @@ def draw_rollouts(
         # Each checkpoint gets its own noise; with the same, they would draw much the same paths.
         own_seed = seed * len(policies) + number - 1
         solver = Solver(policy, method="sample", n=samples, seed=own_seed, **settings.sampling)
-        sampler = _Sampler(solver, settings.layers if number == len(policies) else None)
+        layers = settings.layers if number == len(policies) else None
+        sampler = _Sampler(solver, layers, settings.branches)
         label = f"{split} rollouts {number} of {len(policies)}"
         journals.append(journalled(solver, problems, sampler.sample, scratch, label))
         drawn = how_drawn(solver) if len(policies) == 1 else None
@@ -79,8 +82,8 @@ def how_drawn(solver: Solver) -> Row | None:
 
 
 class _Sampler:
-    def __init__(self, solver: Solver, layers: Sequence[int] | str | None) -> None:
-        self.solver = solver
+    def __init__(self, solver: Solver, layers: Sequence[int] | str | None, branches: int) -> None:
+        self.solver, self.branches = solver, branches
         # Another back end keeps its states to itself.
         self.layers = layers if solver.settings.host.has_states else None
 
@@ -103,9 +106,11 @@ class _Sampler:
         for number, leaf in enumerate(leaves):
             draws[leaf.state].append(number)
         rollouts = [
-            rollout_row(self.solver, leaves[own[0]])
-            | {"draws": own, "logprobs": [n.step.logprob for n in leaves[own[0]].path()[1:]]}
-            for own in draws.values()
+            rollout_row(self.solver, leaf)
+            | {"draws": draws[state], "logprobs": [n.step.logprob for n in leaf.path()[1:]]}
+            for state, leaf in {
+                n.state: n for n in [*leaves, *(yield from self._branched(tree))]
+            }.items()
         ]
         states = []
         if reader and leaves:
@@ -113,6 +118,16 @@ class _Sampler:
             paths = [TokenPath.of(node, Meter()) for node in nodes]
             states = state_rows([path.tokens for path in paths], reader.layers, reader.read(paths))
         return {"rollouts": rollouts, "states": states}
+
+    def _branched(self, tree: Tree) -> Search[list[Node]]:
+        """From steps with at least two more after them, so that the new siblings are unfinished."""
+        inner = (node.parent for node in tree.nodes if node.expandable and node.depth > 1)
+        starts = [*{node.state: node for node in inner if node}.values()]
+        if not (starts and self.branches and tree.tokens_left > 0):
+            return []
+        picks = random.Random(tree.root.key).choices(starts, k=math.ceil(self.branches / 2))
+        supply = Supply(tree, self.solver.engine, self.solver.store, looks_ahead=False)
+        return (yield from supply.to(tree.roll_out((picks * 2)[: self.branches])))
 
 
 def rollout_row(solver: Solver, leaf: Node) -> Row:

@@ -51,6 +51,9 @@ class RolloutSettings(Settings):
     samples: PositiveInt = 16
     """The number of solutions sampled per training problem and checkpoint. Duplicates are
     dropped."""
+    branches: int = Field(0, ge=0)
+    """The number of further solutions per problem, in pairs that go on from a step of an earlier
+    one. They teach a verifier to compare siblings after the first step."""
     keep: PositiveInt | None = None
     """The most distinct solutions kept of those."""
     validation_samples: PositiveInt = 8

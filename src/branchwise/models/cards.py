@@ -70,6 +70,7 @@ class VerifierCard(Card):
     kind: VerifierKind
     score_range: tuple[float, float]
     uncertainty: Uncertainty | None = None
+    head_width: int | None = None  # of its head's hidden layer, if it has one
     policy: str  # the identity of the policy whose rollouts it learned from
     vocabulary: str
     probe: ProbeInputs | None = None  # None: it has a backbone of its own

@@ -190,6 +190,21 @@ def trust(name: str, diagnostics: Row) -> Conclusion:
     )
 
 
+def untried(rivals: Row) -> list[Conclusion]:
+    """Of the candidates that `least_auroc` has kept out."""
+    if not rivals:
+        return []
+    own = min(rivals.values(), key=lambda one: one["least_auroc"])
+    why = "Too few validation problems have both a right and a wrong beginning to tell."
+    if (auroc := own["sibling_auroc"]) is not None:
+        why = f"It prefers the better of two sibling steps {auroc:.0%} of the time, and they need "
+        why += f"{own['least_auroc']:.0%}."
+    text = (
+        f"{' and '.join(map(repr, rivals))} need a verifier that can judge how a solution begins."
+    )
+    return [Conclusion("Tree searches were not tried", f"{text} {why}")]
+
+
 def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> Conclusion:
     """`passes` are the shares of the problems with a right solution among 1, 2, ... samples."""
     topic, failures = f"What limits '{name}' now", run["failures"]

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, pvariance
 
+import numpy as np
+
 from branchwise.files import Row
 from branchwise.reports.statistics import auroc, aurocs_within, mean_interval, within_auroc
 
@@ -27,11 +29,45 @@ def diagnose(scored: Sequence[Row], scrambled: Sequence[Row], excluded: str | No
         "rollouts": len(scored),
         "final_auroc": auroc(final[1], final[0]),
         "within_auroc": ranking_quality(scored),
-        "within_auroc_interval": _ranking_interval(scored),
+        "within_auroc_interval": _interval(aurocs_within(*_last_scores(scored))),
+        **_among_siblings(scored),
         "brier": {str(step): _brier(pairs) for step, pairs in sorted(by_step.items())},
         "calibration": [point for step in sorted(by_step) for point in _bins(step, by_step[step])],
         "variance_by_difficulty": _variance_by_difficulty(scored),
         "uncertainty": _uncertainty(scored, scrambled, excluded) if scrambled else None,
+    }
+
+
+def step_marks(row: Row) -> list[int]:
+    """For each step of a rollout, a number that only paths with the same beginning share."""
+    return [hash((*row["tokens"][:end],)) for end in row["step_ends"]]
+
+
+def _among_siblings(scored: Sequence[Row]) -> Row:
+    """How often a step that led to a right answer outscores a sibling that led to a wrong one.
+
+    That is the choice that a tree search makes. Last steps are left out, as votes judge those too.
+    """
+    broods = defaultdict(list)
+    for row in scored:
+        before = [None, *row["steps"]]
+        for at, (step, score) in enumerate(zip(row["steps"][:-1], row["scores"], strict=False)):
+            broods[row["question"], at + 1, before[at]].append((step, score, round(row["label"])))
+    by_depth, by_question = defaultdict(list), defaultdict(list)
+    for (question, depth, _), brood in broods.items():
+        right, wrong = ([one for one in brood if one[2] == label] for label in (1, 0))
+        wins = [(a > b) + (a == b) / 2 for s, a, _ in right for t, b, _ in wrong if s != t]
+        if wins:
+            by_depth[min(depth, LAST_STEP)].append(fmean(wins))
+            by_question[question].append(fmean(wins))
+    each = np.array([fmean(own) for own in by_question.values()])
+    return {
+        "sibling_auroc": float(each.mean()) if len(each) else None,
+        "sibling_auroc_interval": _interval(each),
+        "sibling_auroc_by_depth": {
+            str(depth): {"auroc": fmean(own), "broods": len(own)}
+            for depth, own in sorted(by_depth.items())
+        },
     }
 
 
@@ -40,8 +76,7 @@ def ranking_quality(scored: Sequence[Row]) -> float | None:
     return within_auroc(*_last_scores(scored))
 
 
-def _ranking_interval(scored: Sequence[Row]) -> tuple[float, float]:
-    each = aurocs_within(*_last_scores(scored))
+def _interval(each: np.ndarray) -> tuple[float, float]:
     return mean_interval(each)[1:] if len(each) >= LEAST_FOR_AN_INTERVAL else (0.0, 1.0)
 
 

@@ -47,8 +47,11 @@ def collect_metrics(
         if checkable:
             failures = Counter(row.get("failure") for row in rows[name] if is_graded(row))
             summary["failures"] = {kind: failures[kind] / failures.total() for kind in FAILURES}
-            everyones = [row for other in comparable for row in rows[other]]
-            summary["by_difficulty"] = _by_difficulty(rows[name], everyones)
+            # A guided search's own candidates would make what it solves look easy.
+            plain = [other for other in comparable if metrics[other].get("method") == "sample"]
+            everyones = [row for other in plain or comparable for row in rows[other]]
+            summary["by_difficulty"] = _by_difficulty(rows[name], everyones, MEASURES["accuracy"])
+            summary["tokens_by_difficulty"] = _by_difficulty(rows[name], everyones, _sampled)
     return metrics
 
 
@@ -88,10 +91,16 @@ def showing_in(rows: Sequence[Row]) -> Showing:
     return Showing.of(each, fmean(row["tokens"]["sampled"] for row in rows))
 
 
-def _by_difficulty(rows: Sequence[Row], everyones: Sequence[Row]) -> dict[str, float]:
-    """Accuracy in each quarter of the problems, ranked by how many of all candidates are right."""
+def _sampled(row: Row) -> float:
+    return float(row["tokens"]["sampled"])
+
+
+def _by_difficulty(
+    rows: Sequence[Row], everyones: Sequence[Row], measure: Callable[[Row], float]
+) -> dict[str, float]:
+    """Its mean in each quarter of the problems, ranked by how many of all candidates are right."""
     ease = by_question(everyones, lambda row: fmean(row["verdicts"] or [False]))
-    solved = by_question(rows, MEASURES["accuracy"])
+    solved = by_question(rows, measure)
     quarters = defaultdict(list)
     ranked = sorted(filter(solved.__contains__, ease), key=lambda question: -ease[question])
     for rank, question in enumerate(ranked):

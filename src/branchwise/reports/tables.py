@@ -110,6 +110,26 @@ def difficulty(metrics: Named) -> Table:
     return _shares(metrics, "by_difficulty", DIFFICULTIES, [f"{one} %" for one in DIFFICULTIES])
 
 
+def tokens_by_difficulty(metrics: Named) -> Table:
+    having = {
+        n: run["tokens_by_difficulty"]
+        for n, run in metrics.items()
+        if "tokens_by_difficulty" in run
+    }
+    return [["run", *DIFFICULTIES]] + [
+        [name, *(f"{own[level]:.0f}" if level in own else "" for level in DIFFICULTIES)]
+        for name, own in having.items()
+    ]
+
+
+def candidate_rewards(metrics: Named) -> Table:
+    rows = [["run", "candidates", "mean reward of all", "reward of the best"]]
+    for name, run in metrics.items():
+        if own := run.get("candidate_rewards"):
+            rows.append([name, f"{own['count']:.1f}", f"{own['mean']:.2f}", f"{own['best']:.2f}"])
+    return rows
+
+
 def _shares(metrics: Named, field: str, keys: Sequence[str], header: Sequence[str]) -> Table:
     having = {name: run[field] for name, run in metrics.items() if field in run}
     return [["run", *header]] + [
@@ -142,12 +162,14 @@ def change_of(versus: Row) -> str:
 
 def verifiers(diagnostics: Named) -> Table:
     rows = [["verifier", "within-problem AUROC", "final AUROC", "Brier score by step"]]
-    rows[0].append("score variance by difficulty")
+    rows[0] += ["score variance by difficulty", "AUROC among siblings, by step"]
     for name, found in diagnostics.items():
         brier = ", ".join(map(_figure, found["brier"].values()))
         variances = ", ".join(f"{k} {v:.4f}" for k, v in found["variance_by_difficulty"].items())
         aurocs = found.get("within_auroc"), found["final_auroc"]
-        rows.append([name, *map(_figure, aurocs), brier, variances])
+        depths = found.get("sibling_auroc_by_depth", {}).items()
+        siblings = ", ".join(f"{at}: {own['auroc']:.2f} ({own['broods']})" for at, own in depths)
+        rows.append([name, *map(_figure, aurocs), brier, variances, siblings])
     return rows
 
 

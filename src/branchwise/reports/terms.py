@@ -48,6 +48,9 @@ TERMS = {
     "problem. Chance is 0.5, and 0.75 or more is good.",
     "final AUROC": "The same across all problems. It is higher, as it also rewards knowing which "
     "problems are hard.",
+    "AUROC among siblings, by step": "How often a step that led to a right answer scores above a "
+    "sibling that led to a wrong one. Brackets hold the number of such sets of siblings. A tree "
+    "search needs this to be high.",
     "Brier score by step": "The mean squared error of the score after step 1, 2 and so on, against "
     "the outcome. 0 is perfect, and always saying 0.5 gives 0.25.",
     "score variance by difficulty": "How much the scores of one problem's right solutions differ. "

@@ -40,6 +40,7 @@ def _comparable(brood: list[Node], settings: TreeSettings) -> dict[str, Node]:
     if settings.merge in ("none", "exact"):
         return {}
     steps = {node.step.text.strip(): node for node in brood if node.expandable}
+    steps.pop("", None)  # an embedder may have no token for it
     return steps if len(steps) > 1 else {}
 
 

@@ -136,7 +136,8 @@ class Tree:
         viable: list[Node] = []
         for node, children in zip(nodes, (yield from merge(broods, self.settings)), strict=True):
             if children:
-                self.redundancy.append(statistics.fmean(1 + len(c.merged) for c in children))
+                distinct = {child.step.tokens for child in children}  # also without merging
+                self.redundancy.append(sum(1 + len(c.merged) for c in children) / len(distinct))
             total = sum(child.prior for child in children)
             for child in children:
                 child.prior = child.prior / total if total else 1 / len(children)

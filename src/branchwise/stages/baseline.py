@@ -46,9 +46,8 @@ def train_baseline(params: Params, name: str, scratch: Path) -> Row:
     settings, output, seed = params.baselines[name], layout.BASELINES / name, params.seed
     if settings.distils:
         sampled, rows = sample_for_rejection(params, name, scratch), load_table(scratch / SAMPLED)
-        changes = params.iteration.distil
-        if settings.steps:
-            changes = changes.model_copy(update={"steps": settings.steps})
+        own = settings.model_dump(include={"steps", "keep"}, exclude_none=True)
+        changes = params.iteration.distil.model_copy(update=own)
         if settings.method == "unfiltered":
             rows = [row | {"label": 1, "reward": 0} for row in rows]
             # No problem looks hard now, and each would be left with a single solution.

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from branchwise.api.fitting import fit_curve, never_stopping
-from branchwise.files import Row, fingerprint, write_json
+from branchwise.files import Row, fingerprint, read_versioned, write_json
 from branchwise.progress import notice
 from branchwise.reports.options import rule_of
 from branchwise.reports.runs import voting_curves
@@ -129,12 +129,27 @@ def main(run: StageRun) -> None:
     with run.resumable() as scratch:
         if is_an_option or entry.choose or entry.calibrate or entry.escalate or entry.is_fitted:
             validation = Validation(params, name, scratch)
+            if untried := _unpromising(candidates(settings)):
+                rivals = {n: own for n, own in settings["choose"].items() if n not in untried}
+                settings, choice["untried"] = settings | {"choose": rivals}, untried
             tried = validation.tried(settings)
             choice |= tried.choice | {"validation": _figures(tried.showing)}
             choice |= validation.calibration(settings, tried) if entry.calibrate else {}
     if "goal" in choice:
         notice(f"{name}: {told(choice['goal'])}")
     write_json(layout.choice_of(name), choice)
+
+
+def _unpromising(rivals: dict[str, Row]) -> Row:
+    """The candidates whose verifier falls short of their `least_auroc`, with both figures."""
+    found = {}
+    for rival, run in ((rival, SearchRun.parse(own)) for rival, own in rivals.items()):
+        if run.least_auroc:
+            file = layout.DIAGNOSTICS / f"verifier-{run.trained_verifiers[0]}.json"
+            auroc = read_versioned(file, 1).get("sibling_auroc") if file.is_file() else None
+            if (auroc or 0) < run.least_auroc:
+                found[rival] = {"sibling_auroc": auroc, "least_auroc": run.least_auroc}
+    return found
 
 
 def _thorough(settings: Row) -> Row:

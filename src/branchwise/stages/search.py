@@ -1,19 +1,22 @@
 """Measure an entry of `searches`, or the models of a rung, a round or a baseline."""
 
-from branchwise.files import atomic, write_json
+from statistics import fmean
+
+from branchwise.files import Row, atomic, write_json
 from branchwise.progress import notice
 from branchwise.reports.runs import save_curves, save_run
+from branchwise.rows import SolveRow
 from branchwise.search.confidence import fit_calibration
 from branchwise.search.usage import ignoring
 from branchwise.solver.operations import operations
-from branchwise.stages.evaluation import evaluate, rewards_of
+from branchwise.stages.evaluation import Rewards, evaluate, rewards_of
 from branchwise.stages.runtime import StageRun
 from branchwise.workspace import layout
 from branchwise.workspace.run_plan import choice_of, decided, evaluations
 from branchwise.workspace.rungs import RECORD, records
 from branchwise.workspace.sections import SearchRun
 
-CHOICE_KEYS = ("chosen", "choices", "validation", "goal")  # that a run's summary repeats
+CHOICE_KEYS = ("chosen", "choices", "validation", "goal", "untried")  # that a run's summary repeats
 
 
 def main(run: StageRun) -> None:
@@ -39,7 +42,22 @@ def main(run: StageRun) -> None:
                 if validation and name == f"{owner}/search" and not rewards:
                     about["settings"]["calibration"] = fit_calibration(validation.rows, equivalent)
             about["operations"] = operations(solver, searched[name].rows)
+            if rewards and settings.reward_candidates:
+                about["candidate_rewards"] = _of_candidates(searched[name].rows, rewards)
             with atomic(plan[name].folder) as folder:
                 save_run(folder, about | choice, journals, equivalent, settings.save_trees, rewards)
                 if solver.settings.has_fixed_samples and not rewards:
                     save_curves(folder, journals, equivalent, solver.settings, solver.score_range)
+
+
+def _of_candidates(rows: list[SolveRow], rewards: Rewards) -> Row:
+    """Means over the problems, as in TS-LLM's table 10."""
+    each = [
+        rewards([row | {"solution": one["solution"]} for one in row["candidates"]] or [row])
+        for row in rows
+    ]
+    return {
+        "count": fmean(map(len, each)),
+        "mean": fmean(map(fmean, each)),
+        "best": fmean(map(max, each)),
+    }

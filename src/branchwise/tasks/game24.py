@@ -10,53 +10,25 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from branchwise.errors import InputError
-from branchwise.tasks import arithmetic
 from branchwise.tasks.format import StepFormat
-from branchwise.tasks.grading.grader import Grader
+from branchwise.tasks.number_games import (
+    ExpressionGrader,
+    Numbers,
+    narrate,
+    random_game,
+    spaced,
+    wins,
+)
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.task import Task
 
 TARGET = 24
 MOST_CARDS = 30  # every hand is solved, and their number grows with the fourth power
 
-Numbers = tuple[int, ...]
-Move = tuple[int, str, int, int]  # a, operator, b, result
 
-
-class Game24Grader(Grader):
-    """Only the final expression is judged: it uses each number once, and is exactly 24."""
-
-    def read(self, text: str, boxed: bool) -> str | None:
-        sides = [arithmetic.find(side) for side in text.split("=")]
-        # "24 = 4 * 6" and "4 * 6 = 24" say the same.
-        return next((side for side in sides if side and not side.isdigit()), sides[0])
-
-    def implied(self, solution: str) -> str | None:
-        return self.read(solution.strip().rpartition("\n")[2], boxed=False)
-
-    def equivalent(self, gold: str, answer: str) -> bool:
-        """The same expression but for order and brackets.
-
-        Grouping by value would gather all right answers, and so let a solver judge the vote.
-        """
-        return _shape(gold) == _shape(answer)
-
-    def vote_key(self, answer: str) -> str:
-        return _shape(answer)
-
-    def is_correct(self, problem: Problem, answer: str) -> bool:
-        expression = arithmetic.parse(answer)
-        return (
-            expression is not None
-            and sorted(arithmetic.leaves(expression)) == list(numbers_of(problem.question))
-            and arithmetic.evaluate(expression) == TARGET
-        )
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _shape(answer: str) -> str:
-    expression = arithmetic.parse(answer)
-    return answer if expression is None else arithmetic.canonical(expression)
+class Game24Grader(ExpressionGrader):
+    def puzzle(self, question: str) -> tuple[Numbers, int]:
+        return numbers_of(question), TARGET
 
 
 class Game24(Task):
@@ -75,27 +47,24 @@ class Game24(Task):
         self.hands: list[Numbers] = [*itertools.combinations_with_replacement(faces, 4)]
 
     def problem(self, problem: Problem) -> Problem:
-        question = _spaced(numbers_of(problem.question))
+        question = spaced(numbers_of(problem.question))
         return replace(problem, question=question, gold=str(TARGET))
 
     def generate(self) -> list[Problem]:
-        puzzles = [_spaced(hand) for hand in self.hands if solvable(hand)]
+        puzzles = [spaced(hand) for hand in self.hands if solvable(hand)]
         return [Problem(puzzle, str(TARGET), id=puzzle) for puzzle in puzzles]
 
     def demonstrations(self, problem: Problem) -> list[str]:
         hand = numbers_of(problem.question)
-        return [narrate(hand, moves) for moves in _wins(hand, self.largest)]
+        return [narrate(hand, moves) for moves in wins(hand, TARGET, self.largest)]
 
     def practice(self, held_out: Collection[str], rng: random.Random) -> Iterator[Problem]:
         """Legal games that end on any number, which teach arithmetic and honest bookkeeping."""
-        hands = [hand for hand in self.hands if _spaced(hand) not in held_out]
+        hands = [hand for hand in self.hands if spaced(hand) not in held_out]
         while True:
-            numbers = hand = rng.choice(hands)
-            moves = []
-            while len(numbers) > 1:
-                moves.append(rng.choice(_legal_moves(numbers, self.largest)))
-                numbers = _after(numbers, moves[-1])
-            yield Problem(_spaced(hand), solutions=(narrate(hand, moves),))
+            hand = rng.choice(hands)
+            game = narrate(hand, random_game(hand, self.largest, rng))
+            yield Problem(spaced(hand), solutions=(game,))
 
 
 def numbers_of(question: str) -> Numbers:
@@ -138,47 +107,3 @@ def _partitions(numbers: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
         if not all(sides):
             rest = tuple(n for n, first in zip(numbers[1:], sides, strict=True) if not first)
             yield (numbers[0], *itertools.compress(numbers[1:], sides)), rest
-
-
-@functools.cache
-def _legal_moves(numbers: Numbers, largest: int) -> list[Move]:
-    moves = []
-    for a, b in itertools.permutations(numbers, 2):
-        moves += [(a, "+", b, a + b), (a, "-", b, a - b), (a, "*", b, a * b)]
-        if b and a % b == 0:
-            moves.append((a, "/", b, a // b))
-    return [move for move in moves if 0 <= move[3] <= largest]
-
-
-@functools.cache
-def _wins(numbers: Numbers, largest: int) -> list[list[Move]]:
-    if len(numbers) == 1:
-        return [[]] if numbers[0] == TARGET else []
-    moves = dict.fromkeys(_legal_moves(numbers, largest))
-    return [[move, *rest] for move in moves for rest in _wins(_after(numbers, move), largest)]
-
-
-def _after(numbers: Numbers, move: Move) -> Numbers:
-    a, _, b, result = move
-    left = list(numbers)
-    left.remove(a)
-    left.remove(b)
-    return (*left, result)
-
-
-def narrate(hand: Numbers, moves: list[Move]) -> str:
-    """A game in TS-LLM's step format, with each result last among the numbers left."""
-    numbers, expressions, lines = list(hand), [str(n) for n in hand], []
-    for a, operator, b, result in moves:
-        operands = []
-        for operand in (a, b):
-            operands.append(expressions.pop(numbers.index(operand)))
-            numbers.remove(operand)
-        numbers.append(result)
-        expressions.append(f"({operands[0]} {operator} {operands[1]})")
-        lines.append(f"{a} {operator} {b} = {result} (left: {_spaced(numbers)})")
-    return "\n".join([*lines, f"The answer is {expressions[0][1:-1]} = {numbers[0]}"])
-
-
-def _spaced(numbers: Collection[int]) -> str:
-    return " ".join(map(str, numbers))

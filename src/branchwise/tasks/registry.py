@@ -24,6 +24,7 @@ from branchwise.tasks.ungraded import RARE
 GYM_PREFIX, GYM = "reasoning-gym/", "branchwise.tasks.gym:ReasoningGym"
 TASKS = {
     "game24": "branchwise.tasks.game24:Game24",
+    "countdown": "branchwise.tasks.countdown:Countdown",
     "gsm8k": "branchwise.tasks.benchmarks:GSM8K",
     "gsm-plus": "branchwise.tasks.benchmarks:GSM8K",
     "mawps": "branchwise.tasks.benchmarks:Mawps",
@@ -43,6 +44,7 @@ GRADERS = {
     "choice": "branchwise.tasks.grading.choices:ChoiceGrader",
     "truth": "branchwise.tasks.grading.truth:TruthGrader",
     "json": "branchwise.tasks.grading.structures:JsonGrader",
+    "countdown": "branchwise.tasks.countdown:CountdownGrader",
     "code": "branchwise.tasks.grading.programs:CodeGrader",
 }
 NO_GRADER = "branchwise.tasks.grading.grader:NoGrader"

@@ -12,6 +12,7 @@ from sentence_transformers import (
     SentenceTransformerTrainer,
     SentenceTransformerTrainingArguments,
 )
+from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import set_seed
 
 from branchwise.files import Row
@@ -53,15 +54,19 @@ def train_embedder(
     seed: int,
     output: Path,
     scratch: Path,
+    tested_on: Sequence[Row] = (),
 ) -> tuple[loop.Curve, Row]:
-    """Also returns the correlation with the labels of held-out problems, before and after."""
+    """Also returns the correlation, before and after, with `tested_on` or held-out problems."""
     set_seed(seed)
     held = held_out((pair["question"] for pair in pairs), seed, f"pairs.{settings.pairs}")
-    unseen = [pair for pair in pairs if pair["question"] in held]
+    unseen = [*tested_on] or [pair for pair in pairs if pair["question"] in held]
     training = [{k: p[k] for k in ("a", "b", "label")} for p in pairs if p["question"] not in held]
 
     with explained(start) as source, without_load_report():
         model = SentenceTransformer(str(source))
+    if settings.pooling:
+        pooling = Pooling(model[0].get_embedding_dimension(), settings.pooling)
+        model = SentenceTransformer(modules=[model[0], pooling])
     model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
     model.config.pad_token_id = model.tokenizer.pad_token_id
     before = correlation(model, unseen)

@@ -17,6 +17,7 @@ from branchwise.files import Row
 from branchwise.models.cards import Uncertainty, VerifierCard
 from branchwise.models.loading import text_config
 from branchwise.progress import notice, progress
+from branchwise.reports.diagnostics import step_marks
 from branchwise.tasks.format import Codec, Ending
 from branchwise.training import readouts
 from branchwise.training.readouts import Examples
@@ -120,7 +121,7 @@ class FittedProbe(NamedTuple):
         deviations = [None] * len(chances) if spread is None else by_rollout(spread.norm(dim=-1))
         return [
             {"question": rows[n]["question"], "label": rows[n]["label"]}
-            | {"scores": scores, "deviations": own}
+            | {"scores": scores, "deviations": own, "steps": step_marks(rows[n])}
             for n, scores, own in zip(numbers.tolist(), chances, deviations, strict=True)
         ]
 

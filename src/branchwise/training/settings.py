@@ -91,8 +91,9 @@ class ValueTraining(Optimisation):
     """The head's learning rate, if it differs from `learning_rate`."""
     td_lambda: float = Field(1, ge=0, le=1)
     """Below 1, steps learn from TD(λ) targets in place of the outcome alone."""
-    td_warmup: int = Field(768, ge=0)
-    """The number of updates over which TD targets replace outcomes."""
+    td_warmup: int | None = Field(None, ge=0)
+    """The number of updates over which TD targets replace outcomes. Unset, it is a fifth of all,
+    and at most 768."""
     uncertainty: Uncertainty | None = None
     """Adds UVM's uncertainty head."""
     per_problem: PositiveInt | None = None
@@ -122,6 +123,9 @@ class VerifierSettings(ValueTraining):
     calibrate: bool | None = None
     """Whether to fit the scores to the chance of being right, on validation. Unset, it is done
     after cross-entropy."""
+    head_width: PositiveInt | None = None
+    """Gives the head a hidden layer of this width, as in TS-LLM. Such a verifier cannot be
+    exported."""
     start: Literal["policy", "base"] = "policy"
     """The model that a fine-tuned verifier starts from."""
     lora: Lora | None = None
@@ -153,7 +157,7 @@ class VerifierSettings(ValueTraining):
         """The keys that are set, and have no meaning for this backbone."""
         of_probes = {"layers", "penalties", "pools"}
         of_others = {*Optimisation.model_fields, "head_learning_rate", "td_warmup", "loss"}
-        of_others |= {"checkpoints", "calibrate", "start", "lora", "random_tokens"}
+        of_others |= {"checkpoints", "calibrate", "start", "lora", "random_tokens", "head_width"}
         return sorted(self.model_fields_set & (of_others if self.is_probe else of_probes))
 
     @model_validator(mode="after")
@@ -182,7 +186,13 @@ class EmbedderSettings(Optimisation):
     pairs: str
     """The entry of `pairs` to learn from."""
     model: str | None = None
-    """An encoder to start from. Unset, it is the base model with mean pooling."""
+    """An encoder to start from. Unset, it is the base model."""
+    pooling: Literal["mean", "cls", "lasttoken"] | None = None
+    """How its tokens become one vector; SimCSE has `cls`. Unset, a sentence-transformers model
+    keeps its own, a causal model gets the last token, and any other the mean."""
+    tested_on: str | None = None
+    """A file under `data/raw` with the columns `a`, `b` and `label`, from 0 to 1. Its pairs take
+    the place of held-out ones when the embedder is measured."""
 
 
 class RewardModelSettings(Optimisation):
@@ -212,6 +222,8 @@ class BaselineSettings(Settings):
 
     steps: PositiveInt | None = None
     """For `rejection` and `unfiltered`, the number of updates, in place of `iteration.distil`'s."""
+    keep: PositiveInt | None = None
+    """For those two, the most solutions learned per problem, in place of `iteration.distil`'s."""
 
     # PPO and GRPO
     problems: PositiveInt = 16

@@ -20,7 +20,7 @@ from branchwise.models.cards import (
 )
 from branchwise.models.loading import context_length
 from branchwise.progress import notice
-from branchwise.reports.diagnostics import ranking_quality
+from branchwise.reports.diagnostics import ranking_quality, step_marks
 from branchwise.runtime.distributed import uses_fsdp
 from branchwise.runtime.shards import training_rank
 from branchwise.tasks.format import Codec
@@ -40,6 +40,7 @@ from branchwise.verifiers.heads import spread_loss, value_loss
 from branchwise.verifiers.model import BACKBONE, Verifier, as_value
 
 SCORING_BATCH_TOKENS = 4096
+TD_WARMUP_SHARE, MOST_TD_WARMUP = 0.2, 768
 UNCALIBRATED = (1.0, 0.0)
 SCORING_BYTES = 4 << 30  # beside the weights
 SQUARED_SLOPE = 4.0  # of the log-odds against a probability, at one half
@@ -54,6 +55,7 @@ def new_verifier(
         kind=settings.kind,
         score_range=settings.score_range,
         uncertainty=settings.uncertainty,
+        head_width=settings.head_width,
         policy=policy_identity(policy),
         vocabulary=vocabulary_fingerprint(codec.tokenizer),
     )
@@ -80,7 +82,7 @@ def with_new_head(folder: Path, settings: HeadSettings, seed: int) -> Verifier:
     set_seed(seed)
     old = Verifier.load(folder).requires_grad_(False)
     new = Verifier(old.backbone, old.card.model_copy(update={"uncertainty": settings.uncertainty}))
-    new.head.mean = old.head.mean
+    new.head.inner, new.head.mean = old.head.inner, old.head.mean
     return new
 
 
@@ -221,7 +223,9 @@ class _ValueTrainer(Trainer):
         if self.settings.td_lambda < 1:
             returns = lambda_returns(mean.detach(), targets[:, -1], self.settings.td_lambda)
             # An untrained model's values are no better than noise, so they are phased in.
-            trust = min(1.0, self.state.global_step / max(self.settings.td_warmup, 1))
+            if (warmup := self.settings.td_warmup) is None:
+                warmup = min(MOST_TD_WARMUP, int(TD_WARMUP_SHARE * self.state.max_steps))
+            trust = min(1.0, self.state.global_step / max(warmup, 1))
             targets = targets.lerp(returns.clamp(*self.whole.card.score_range), trust)
         if self.cross_entropy:
             low, high = self.whole.card.score_range
@@ -284,7 +288,7 @@ def score_rollouts(verifier: Verifier, rows: Sequence[Row], codec: Codec) -> lis
         for number, row in enumerate(part):
             steps = slice(-len(row["step_ends"]), None)
             scored.append(
-                {"question": row["question"], "label": row["label"]}
+                {"question": row["question"], "label": row["label"], "steps": step_marks(row)}
                 | {"scores": chances[number][steps]}
                 | {"deviations": deviations[number][steps] if deviations else None}
             )

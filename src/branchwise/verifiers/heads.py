@@ -20,10 +20,14 @@ class ValueHead(nn.Module):
 
     prior: torch.Tensor
 
-    def __init__(self, hidden_size: int, uncertainty: Uncertainty | None = None) -> None:
+    def __init__(
+        self, hidden_size: int, uncertainty: Uncertainty | None = None, width: int | None = None
+    ) -> None:
+        """With a `width`, the first term has a hidden layer."""
         super().__init__()
         self.uncertainty = uncertainty
-        self.mean = nn.Linear(hidden_size, 1)
+        self.inner = nn.Linear(hidden_size, width) if width else None
+        self.mean = nn.Linear(width or hidden_size, 1)
         nn.init.zeros_(self.mean.weight)
         nn.init.zeros_(self.mean.bias)
         if uncertainty:
@@ -36,9 +40,11 @@ class ValueHead(nn.Module):
     def forward(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The mean (...,), and the spread (..., components) that an index ζ is multiplied by."""
         with torch.autocast(hidden.device.type, enabled=False):
-            hidden = hidden.float()
+            read = hidden = hidden.float()
             # FSDP hands over the weights in half precision too.
-            mean = linear(hidden, self.mean.weight.float(), self.mean.bias.float()).squeeze(-1)
+            if self.inner:
+                read = linear(hidden, self.inner.weight.float(), self.inner.bias.float()).relu()
+            mean = linear(read, self.mean.weight.float(), self.mean.bias.float()).squeeze(-1)
             if self.uncertainty is None:
                 return mean, None
             weights = self.uncertainty.u * self.learned.float() + self.uncertainty.p0 * self.prior

@@ -27,7 +27,7 @@ class Verifier(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.card = card
-        self.head = ValueHead(text_config(backbone).hidden_size, card.uncertainty)
+        self.head = ValueHead(text_config(backbone).hidden_size, card.uncertainty, card.head_width)
         self._no_split_modules = backbone._no_split_modules  # the layers that FSDP shards apart
 
     def forward(

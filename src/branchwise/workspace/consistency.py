@@ -14,7 +14,13 @@ from branchwise.workspace import layout
 from branchwise.workspace.rounds import overridden
 from branchwise.workspace.sections import SearchRun, Sections, candidates
 
-_OF_A_CANDIDATE = {"escalate", "thinking", "price", *Goal.model_fields}  # beyond a solver's keys
+_OF_A_CANDIDATE = {
+    "escalate",
+    "thinking",
+    "price",
+    "least_auroc",
+    *Goal.model_fields,
+}  # beyond a solver's keys
 
 
 def check(params: Sections) -> None:
@@ -80,6 +86,10 @@ def _check_search(params: Sections, name: str) -> None:
             )
         if own.least_confidence and not (own.calibrate or own.calibration or own.escalate):
             raise ValueError(f"{key}: least_confidence needs calibrate: true")
+        if own.least_auroc and not (own.trained_verifiers and key != next(iter(rivals), key)):
+            raise ValueError(
+                f"{key}: least_auroc is for a candidate with a trained verifier, and not the first"
+            )
         if own.escalate:
             _check_tiers(params, f"{key}.escalate", own, params.tiers(name, settings))
         else:

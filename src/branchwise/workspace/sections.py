@@ -66,6 +66,11 @@ class SearchRun(SolverSettings, Goal):
     """Whether to run on validation too, and fit there the `confidence` of each answer."""
     save_trees: bool = False
     """Whether to store every search tree."""
+    reward_candidates: bool = False
+    """With a reward model, whether it scores every candidate, and not only the chosen one."""
+    least_auroc: float | None = Field(None, gt=0, lt=1)
+    """For a candidate of `choose`, the AUROC among siblings that its verifier must have. Below that
+    it is not tried, as a tree search would have nothing to go by."""
     choose: dict[Name, dict[str, Any]] = {}
     """Named changes to this entry. Each is run on validation, and the cheapest that is not clearly
     worse than the best is run on `split`."""
@@ -220,6 +225,7 @@ class Sections(Settings):
             "file": None,
             "samples": 1,
             "keep": None,
+            "branches": 0,
             "validation_samples": self.pools[split].samples,
         }
         return self.rollouts.model_copy(update=own)

@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     solvers: Callable[[Params, str], list[Row]] = lambda *_: []  # the settings of each one
     model: Callable[[Params, str], str | None] = lambda *_: None  # another that it loads
     borrowed: Callable[[Params, str], Row] = lambda *_: {}  # other entries that it reads, by name
+    raw: Callable[[Params, str], str | None] = lambda *_: None  # a file in data/raw that it reads
     imports: tuple[str, ...] = ()  # that it makes only once it is under way
 
 
@@ -82,7 +83,12 @@ STAGES = {
         solvers=lambda p, e: [p.pairs[e].search],
         model=lambda p, e: None if p.pairs[e].judge_url else p.pairs[e].judge,
     ),
-    "embedder": Facts(grades=False, trains=_always, model=lambda p, e: p.embedders[e].model),
+    "embedder": Facts(
+        grades=False,
+        trains=_always,
+        model=lambda p, e: p.embedders[e].model,
+        raw=lambda p, e: p.embedders[e].tested_on,
+    ),
     "choose": _SEARCHING,
     "search": _SEARCHING,
     "collect": Facts(sharded=True, solvers=lambda p, _: [p.collecting_search], imports=(CHECKS,)),

@@ -40,9 +40,10 @@ class Pace(NamedTuple):
 
 
 def _validation_runs(params: Params) -> list[SearchRun]:
+    """Those that are sure to run."""
     entries = (params.plain_searches(n, params.search_settings(n)) for n in params.searches)
     distinct = {repr(one): one for own in entries for one in own}
-    return [*map(SearchRun.parse, distinct.values())]
+    return [run for run in map(SearchRun.parse, distinct.values()) if not run.least_auroc]
 
 
 def _choosing_samples(params: Params) -> list[float]:

@@ -159,6 +159,7 @@ class Findings:
         elif not names:
             names = [*self.verifiers][:1]
         found += [conclusions.trust(name, self.verifiers[name]) for name in names]
+        found += conclusions.untried(main.get("untried", {}))
         if not scale.rewarded:
             found.append(conclusions.limit(self.main, main, self.rows(self.main), self._passes()))
         return conclusions.left_out(self.stale) + conclusions.too_few(main["problems"]) + found

@@ -168,9 +168,21 @@ class Report(Findings):
             Section(
                 "difficulty",
                 "By difficulty",
-                "Accuracy on each quarter of the problems, ranked by how many of all the runs' "
-                "candidates are right.",
+                "Accuracy on each quarter of the problems, ranked by how many independent "
+                "samples are right. Without a run of such samples, all candidates count.",
                 tables.difficulty(metrics),
+            ),
+            Section(
+                "tokens-by-difficulty",
+                "Tokens by difficulty",
+                "The tokens sampled for a problem in each of those quarters.",
+                tables.tokens_by_difficulty(metrics),
+            ),
+            Section(
+                "candidate-rewards",
+                "Rewards of all candidates",
+                "The reward model has scored every candidate of these runs.",
+                tables.candidate_rewards(metrics),
             ),
             Section(
                 "verifiers",
