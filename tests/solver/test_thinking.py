@@ -221,6 +221,16 @@ def test_a_trace_that_is_drawn_in_parts_is_the_one_that_is_drawn_whole(models):
     assert whole == parts and any("\n" in text.strip() for text in whole)
 
 
+def test_full_thinking_replays_a_recorded_trace(reciter, tmp_path):
+    solver = reciter(PONDERING, keep_draws=tmp_path / "draws", **EXIT)
+    solver.solve("q")
+    full = solver.variant(thinking_exit="none")
+    assert not full.solve("q").replayed
+    recorded = solver.variant(seed=1, exit_confidence=1).solve("q")
+    again = full.variant(seed=1).solve("q")
+    assert again.solution == recorded.solution and again.replayed == again.tokens.sampled
+
+
 def test_a_stream_shows_no_answer_that_is_thrown_away(reciter):
     with served(reciter(PONDERING, **EXIT)) as (client, _):
         chunks = client.completions.create(model="branchwise", prompt="q", stream=True)

@@ -68,7 +68,7 @@ class TreeSettings(Settings):
     recorded."""
     exit_agreeing: PositiveInt = 2
     """For `agreement`, the number of forced answers in a row that have to agree."""
-    exit_every: PositiveInt = 128
+    exit_every: PositiveInt = 64
     """The fewest tokens of thinking between two looks at it. Each look is at the end of a step."""
     trees: Literal["shared", "cleared", "separate"] = "shared"
     """Where `n` solutions come from: one tree, one tree whose statistics are cleared each time (for

@@ -50,15 +50,27 @@ class Supply:
         in_waves = in_waves and not getattr(settings, "with_greedy", False)
         self._looks_ahead = looks_ahead and in_waves and not (settings.budget or self._thinking)
         self._ahead: dict[int, list[Step]] = {}  # by key
+        self._seconds, self._tokens = 0.0, 0  # of the draws that it has kept
 
     def to(self, search: Search[T]) -> Search[T]:
         is_needed = self._store or self._thinking or self._looks_ahead or self._handed is not None
         return relayed(search, self._relay) if is_needed else search
 
     def _relay(self, request: Request) -> Search[Any]:
-        if self._thinking:
-            return (yield from relayed(self._thinking.relay(request), self._unpaid))
-        return (yield from self._unpaid(request))
+        if not (self._thinking and isinstance(request, Sample)):
+            return (yield from self._unpaid(request))
+        writings = yield from relayed(self._thinking.written(request), self._unpaid)
+        # On torch, one that was left alone is the whole draw too, which other searches can replay.
+        if self._store and self._engine.policy.runners and self._tree.settings.exits_thinking:
+            plain = [one for one in writings if one.whole and not one.is_steered]
+            seconds = (self._seconds + self._tree.replayed_seconds) / max(
+                self._tokens + self._tree.replayed, 1
+            )
+            drawn = (
+                (one.steps, seconds * (len(one.path) - one.draw.parent.length)) for one in plain
+            )
+            self._store.keep([one.draw for one in plain], "solution", drawn)
+        return [one.steps for one in writings]
 
     def _unpaid(self, request: Request) -> Search[Any]:
         """What an earlier tier has drawn is taken from it, and is not counted again."""
@@ -103,4 +115,8 @@ class Supply:
         if self._store:
             sizes = [sum(len(step.tokens) for step in steps) for steps in drawn]
             rate = self._engine.take_sampling_seconds() / processes_on_this_clock() / sum(sizes)
+            self._seconds, self._tokens = (
+                self._seconds + rate * sum(sizes),
+                self._tokens + sum(sizes),
+            )
             self._store.keep(draws, until, zip(drawn, (rate * size for size in sizes), strict=True))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from branchwise.search.node import Step
-from branchwise.search.requests import Request, Sample, Search
+from branchwise.search.requests import Sample, Search
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree import Tree
 from branchwise.solver.thinking_exit import ThinkingExit, is_looping
@@ -47,9 +47,7 @@ class ThinkingLimits:
         elif self._exit and not self._most:
             self._most = room - _reply_room(room)
 
-    def relay(self, request: Request) -> Search[Any]:
-        if not isinstance(request, Sample):
-            return (yield request)
+    def written(self, request: Sample) -> Search[list[Writing]]:
         writings = [Writing.of(draw, request.until == "solution") for draw in request.draws]
         while going := [one for one in writings if self._goes_on(one)]:
             if self._exit:
@@ -66,7 +64,7 @@ class ThinkingLimits:
                 step_ended = asked.until == "step" and steps[-1].closed
                 one.done = steps[-1].finished or (not one.whole if step_ended else not is_capped)
                 self._extend(one, start)
-        return [one.steps for one in writings]
+        return writings
 
     def _watched(self, writings: list[Writing]) -> list[Writing]:
         """Those whose thinking an exit may end."""
@@ -106,7 +104,7 @@ class ThinkingLimits:
 
     def _write(self, one: Writing, tokens: tuple[int, ...]) -> None:
         closed = self._codec.ending(tokens, 0) is not Ending.OPEN
-        one.add(Step(tokens, self._codec.text(tokens), closed=closed))
+        one.write(Step(tokens, self._codec.text(tokens), closed=closed))
 
     def _extend(self, one: Writing, start: int) -> None:
         """Take back a closing tag that has come too early since `start`, with all after it."""

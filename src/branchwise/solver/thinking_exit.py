@@ -39,7 +39,7 @@ class ThinkingExit:
             if not (forced := (look := self._tree.looks[path]).forced):
                 continue
             if self._is_sure(look.confidence) and look.answer is not None:
-                one.add(forced)
+                one.write(forced)
             elif new.get(path) is one:
                 self._pay(one, len(forced.tokens))
 
@@ -58,7 +58,8 @@ class ThinkingExit:
         """For an answer that is thrown away. A budget has only set the draw's own tokens aside."""
         self._tree.sampled += tokens
         self._tree.unique += tokens
-        one.left -= tokens * bool(self._settings.budget)
+        if self._settings.budget:
+            one.left, one.is_steered = one.left - tokens, True
 
     def _seen(self, writings: Sequence[Writing]) -> Search[list[Look]]:
         ends = [one.end() for one in writings]
@@ -73,16 +74,12 @@ class ThinkingExit:
         return looks
 
     def _agreed(self, one: Writing, look: Look) -> Look:
-        """As confident as the least likely of the last answers, if they are the same."""
-        assert self._tree.answers
+        """With the probability of its answer, if those before it are the same."""
+        assert self._tree.answers and look.forced
         count, alike = self._settings.exit_agreeing, self._tree.answers.equivalent
-        last = [*looks_on(self._tree, one.path), look][-count:]
-        chances = [
-            math.exp(own.forced.logprob)
-            for own in last
-            if own.forced and own.answer and look.answer and alike(own.answer, look.answer)
-        ]
-        return look._replace(confidence=min(chances) if len(chances) == count else 0.0)
+        last = [own.answer for own in [*looks_on(self._tree, one.path), look][-count:]]
+        agreeing = sum(bool(own and look.answer and alike(own, look.answer)) for own in last)
+        return look._replace(confidence=math.exp(look.forced.logprob) * (agreeing == count))
 
     def _forced(self, ends: Sequence[Node]) -> Search[list[Look]]:
         """Token by token, so that each stops at its closing brace. That one is not in doubt."""

@@ -16,6 +16,7 @@ class Writing:
     left: int  # of the draw's tokens
     steps: list[Step] = field(default_factory=list)
     done: bool = False
+    is_steered: bool = False  # whether it differs from the draw as that would be in one request
 
     @classmethod
     def of(cls, draw: Draw, whole: bool) -> Self:
@@ -30,6 +31,11 @@ class Writing:
             tokens, text = last.tokens + step.tokens, last.text + step.text
             step = step._replace(tokens=tokens, text=text, logprob=last.logprob + step.logprob)
         self.steps.append(step)
+
+    def write(self, step: Step) -> None:
+        """Add a step that the model has not drawn."""
+        self.add(step)
+        self.is_steered = True
 
     def end(self) -> Node:
         """A node for the path so far, which is in no tree."""
