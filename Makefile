@@ -60,6 +60,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	.venv/bin/python docs/reference.py > docs/settings.md
 	.venv/bin/python docs/command_reference.py > docs/commands.md
+	.venv/bin/python docs/result_tables.py
 
 # Pins what is installed now. Upgrade a package in .venv, run the tests, then run this.
 pins: $(INSTALLED)

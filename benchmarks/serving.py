@@ -19,7 +19,7 @@ import psutil
 from llamacpp import free_port
 
 from branchwise.cli.options import workspace_for
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.files import Row
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout

@@ -8,6 +8,7 @@ import shutil
 import command_reference
 import pytest
 import reference
+import result_tables
 from commands import ROOT, get, run, running, until
 from llamacpp import free_port
 from pydantic import BaseModel
@@ -97,9 +98,10 @@ def test_every_name_is_documented():
     assert names - documented == set()
 
 
-def test_the_settings_page_is_current():
+def test_the_generated_pages_are_current():
     assert PAGES[ROOT / "docs/settings.md"] == reference.page(), "run `make docs`"
     assert PAGES[ROOT / "docs/commands.md"] == command_reference.page(), "run `make docs`"
+    assert PAGES[ROOT / "docs/results.md"] == result_tables.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

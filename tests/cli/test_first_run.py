@@ -11,7 +11,7 @@ from workspaces import write_problems
 
 from branchwise import InputError, Problem, Solver
 from branchwise.cli.options import workspace_for
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.stages.trial import run_trial
 from branchwise.tables import rows_of
 from branchwise.tasks.patterns import pattern
@@ -182,7 +182,7 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
     choice = own / "reports/choices/best.json"
     choice.write_text(json.dumps(json.loads(choice.read_text()) | {"chosen": "warm-8"}))
     monkeypatch.chdir(own)
-    solver = build_solver(workspace_for(None), None, None, None, None, None, None)
+    solver = build_solver(workspace_for(None))
     assert solver.settings.temperature == 1 and solver.solve("What is 1 plus 2?").candidates
 
     # A round's policy gets a probe of its own, and so does a head on it.

@@ -5,7 +5,7 @@ from workspaces import with_models
 
 from branchwise import Problem, Solver
 from branchwise.cli.options import workspace_for
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.data import pools
 from branchwise.data.rollouts import draw_rollouts
 from branchwise.data.settings import RolloutSettings
@@ -38,7 +38,7 @@ def test_it_beats_a_poor_default_and_sees_the_test_problems_only_afterwards(
     assert tuned["accuracy"] > default["accuracy"] + 0.5 and tuned["tokens"] <= 60
 
     assert Params.load().recommended == "tuned-60"
-    solver = build_solver(workspace_for(None), None, None, None, None, None, None)
+    solver = build_solver(workspace_for(None))
     results = solver.solve_many(load_problems(layout.PROBLEMS / "test.jsonl"))
     assert sum(result.tokens.sampled for result in results) == tuned["tokens"] * len(test)
 

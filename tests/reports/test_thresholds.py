@@ -64,3 +64,14 @@ def test_luck_on_validation_does_not_count_in_its_favour():
     curve, goal = Curve(noise, np.arange(200)), Goal(wanted_cost=1)
     picked = curve.points[curve.pick(goal)[0]]
     assert curve.cross_validated(goal).right.mean() < picked.right.mean() - 0.02
+
+
+def test_an_accuracy_that_no_threshold_has_is_seldom_promised():
+    def curve(seed):
+        rng, ones = np.random.default_rng(seed), np.ones(200)
+        cheap, costly = rng.random((2, 200)) < 0.799
+        rights = (np.where(np.arange(200) < 200 * share, costly, cheap) for share in SHARES)
+        return Curve([Point({}, right * 1.0, ones, ones) for right in rights], np.arange(200))
+
+    outcomes = [curve(seed).pick(Goal(wanted_accuracy=0.8))[1] for seed in range(200)]
+    assert outcomes.count("met") <= 26

@@ -1,6 +1,7 @@
 """Escalation and withholding: in Python, in the server, and from a workspace to its bundle."""
 
 import json
+import shutil
 from pathlib import Path
 
 import openai
@@ -11,7 +12,10 @@ from workspaces import with_models
 
 from branchwise import InputError, Problem, Solver, fit_goal
 from branchwise.api.fitting import fit_curve
+from branchwise.cli.options import workspace_for
+from branchwise.cli.solvers import build_solver
 from branchwise.files import read_jsonl, write_json
+from branchwise.models.cards import PolicyCard
 from branchwise.reports.diagnostics import diagnose
 from branchwise.server.service import WITHHELD
 from branchwise.tasks.store import save_problems
@@ -232,6 +236,7 @@ def test_a_stage_depends_on_the_entries_that_it_escalates_to(workspace):
         ({"both.escalate": ["small", "both"], "both.price": 1}, "cannot have escalate"),
         ({"both.wanted_cost": 3}, "name one goal"),
         ({"small.wanted_loss": 0.1}, "a threshold to fit"),
+        ({"both.least_confidence": 0.5}, "which lowers it"),
         ({"small.least_confidence": 0.5}, "needs calibrate"),
     ],
 )
@@ -250,3 +255,37 @@ def test_a_tree_is_tried_only_if_its_verifier_can_judge_beginnings(workspace, au
     said, metrics = workspace("both")
     assert ("tree" in metrics["both"]["choices"]) == is_tried
     assert ("60% of the time, and they need 75%" in said) != is_tried
+
+
+def test_a_bundle_has_the_main_tier_and_the_thinking_of_its_workspace(workspace, cli, large):
+    PolicyCard(task={"thinking": True}, identity="x").save(layout.POLICY)
+    searches = {"large": {"method": "sample", "n": 2, "policy": str(large)}}
+    searches["small"] = {"method": "greedy", "thinking": False}
+    searches["both"] = {"escalate": ["large", "small"], "escalate_below": [1]}
+    change_params(Path(), {"searches": searches})
+    cli("bundle", "../b")
+    for solver in (build_solver(workspace_for(None)), Solver.from_bundle("../b")):
+        assert solver.main_tier == "small" and not solver.main.task.format.thinking
+    assert Solver.from_bundle("../b", method="greedy").solve(PROBLEMS[1]).correct
+
+
+def test_a_round_withholds_by_a_confidence_of_its_own(workspace, cli):
+    both = {"escalate": ["large", "small"], "least_confidence": 0.5}
+    changes = {"searches.both": both, "searches.large.verifier": f"function:{__name__}:knows"}
+    rounds = {"rounds": {"r1": {"after": "."}}, "iteration.evaluate": {"cross": False}}
+    change_params(Path(), changes | rounds)
+    shutil.copytree("models", "rounds/r1/models")
+    workspace("both")
+    cli("stage", "search", "r1")
+    stored = read_jsonl(layout.ROUND_REPORTS / "r1/runs/search/results.jsonl")
+    live = build_solver(workspace_for(None), round="r1").solve_many(PROBLEMS)
+    assert [row["status"] for row in stored] == [one.status for one in live]
+    assert {one.question for one in live if one.status == "unsure"} == HARD
+
+
+def test_a_shard_leaves_the_fit_and_the_output_to_the_stage(workspace, cli, monkeypatch):
+    vote = {"method": "sample", "n": 4, "early_stop": "beta", "wanted_cost": 20}
+    change_params(Path(), {"searches.both": vote})
+    monkeypatch.setenv("BRANCHWISE_SHARD", "0/4")
+    cli("stage", "choose", "both")
+    assert not layout.choice_of("both").exists()

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from served import served
 from workspaces import write_problems
 
-from branchwise import InputError, Problem, Solver
+from branchwise import InputError, Problem, Solver, fit_goal
 from branchwise.api.fitting import fit_curve
+from branchwise.cli.options import workspace_for
+from branchwise.cli.solvers import build_solver
 from branchwise.engine.cache import CachedRunner
 from branchwise.search.declaration import METHODS
 from branchwise.search.node import Value
@@ -28,6 +30,7 @@ from branchwise.workspace import layout
 from branchwise.workspace.create import recipe_params
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
+from branchwise.workspace.run_plan import evaluations
 
 THOUGHT = "<think>\nThe answer is 4.\nNo, it is 5.\n</think>\n\nThe answer is 5."
 SWITCH = tiny.CHAT_TEMPLATE + "{% if not enable_thinking %}<think></think>{% endif %}"
@@ -379,7 +382,7 @@ def test_the_trial_lets_a_model_think_only_if_that_is_clearly_better(
         "as set",
         "thinking",
     ]
-    assert changes.get("search.max_tokens", 0) > 8000 or not thinks
+    assert changes.get("search.thinking_budget") == (thinks and 2048)
 
 
 def test_a_workspace_trains_an_exit_probe_and_fits_both_rules(thinker, cli, tmp_path, monkeypatch):
@@ -423,3 +426,19 @@ def test_a_workspace_trains_an_exit_probe_and_fits_both_rules(thinker, cli, tmp_
             "What?",
         ).out
     )
+
+
+def test_the_threshold_that_never_exits_still_closes_a_loop(reciter):
+    solver = reciter(ENDLESS, thinking_exit="agreement", max_tokens=160, exit_every=200)
+    assert fit_goal(solver, [Problem("q", "5")], wanted_cost=999).solve("q").answer == "5"
+
+
+def test_runs_without_the_verifier_or_the_method_of_an_exit_still_work(thinker, cli, monkeypatch):
+    cli("init", "w", "--recipe", "smoke")
+    monkeypatch.chdir("w")
+    exits = {"method": "greedy", "thinking": True, "thinking_exit": "probe", "verifier": "value"}
+    change_params(Path(), {"searches.beam": exits, "search.max_tokens": 20})
+    greedy = evaluations(Params.load())["r1/greedy"].settings
+    assert greedy.keys().isdisjoint(["thinking", "thinking_exit"]) and greedy["max_tokens"] == 20
+    solver = build_solver(workspace_for(None), policy=str(thinker), method="sample")
+    assert solver.task.format.thinking and solver.settings.max_tokens > 8000

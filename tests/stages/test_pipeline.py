@@ -73,7 +73,7 @@ def test_adding_a_round_reruns_no_earlier_one(copy):
 
 def test_solve_uses_the_best_round_on_validation(copy, monkeypatch):
     from branchwise.cli.options import workspace_for
-    from branchwise.cli.solve import build_solver
+    from branchwise.cli.solvers import build_solver
 
     summary = copy / "reports/rounds/r1/runs/validation/summary.json"
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"accuracy": 1.0}))
@@ -174,7 +174,7 @@ def test_solve_defaults_to_the_workspace(smoke):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_is_one_word_away_in_a_workspace(smoke, method, monkeypatch):
     from branchwise.cli.options import workspace_for
-    from branchwise.cli.solve import build_solver
+    from branchwise.cli.solvers import build_solver
 
     monkeypatch.chdir(smoke)
     solver = build_solver(workspace_for(None), None, None, None, method, None, ["budget=200"])

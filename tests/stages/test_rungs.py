@@ -11,7 +11,7 @@ from workspaces import write_problems
 
 from branchwise import Problem, Solver
 from branchwise.cli.options import workspace_for
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.data import lessons
 from branchwise.errors import InputError
 from branchwise.files import fingerprint, read_jsonl
@@ -80,7 +80,7 @@ def test_bare_answers_are_learned_kept_reported_and_served(climb):
     assert "+100.0 points" in (layout.TABLES / "rungs.md").read_text()
 
     def solver(search=None):
-        return build_solver(workspace_for(None), *[None] * 6, search=search)
+        return build_solver(workspace_for(None), search=search)
 
     assert solver().solve("What is 2 plus 40?").solution == "7"
     assert (solver().task.format.shots, solver("untouched").task.format.shots) == (0, 1)

@@ -13,7 +13,7 @@ from workspaces import with_models
 
 from branchwise import InputError, Problem, Solver, train_policy, train_verifier
 from branchwise.cli.options import workspace_for
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.files import read_jsonl, write_json
 from branchwise.models.cards import PolicyCard
 from branchwise.models.loading import load_model
@@ -56,7 +56,7 @@ def rows_of(solver):
 
 
 def test_a_bundle_answers_as_its_workspace_did(workspace, cli, tmp_path, monkeypatch):
-    expected = rows_of(build_solver(workspace_for(None), *[None] * 6))
+    expected = rows_of(build_solver(workspace_for(None)))
     assert "no figures" in cli("bundle", "../b").err
     assert "not empty" in cli("bundle", "../b", status=2).err
     merged = load_model(layout.POLICY).state_dict()
@@ -94,7 +94,7 @@ def test_a_base_from_the_hub_is_named_and_a_bundle_loads_from_there(
     assert f"someone/tiny@{REVISION}" in Path("b/README.md").read_text()
     on_the_hub("b", "someone/bundle", tmp_path / "hub")
     assert rows_of(Solver.from_bundle("someone/bundle")) == rows_of(
-        build_solver(workspace_for(None), *[None] * 6)
+        build_solver(workspace_for(None))
     )
 
 
@@ -102,7 +102,7 @@ def test_a_reward_function_travels_and_runs_only_if_trusted(workspace, cli, tmp_
     Path("judge.py").write_text("def same(gold, answer):\n    return gold == answer\n")
     change_params(Path(), {"task.grader": "judge:same"})
     monkeypatch.setattr(sys, "path", [*(before := sys.path)])
-    expected = rows_of(build_solver(workspace_for(None), *[None] * 6))
+    expected = rows_of(build_solver(workspace_for(None)))
     cli("bundle", "../b")
     monkeypatch.chdir(tmp_path)
     sys.path[:] = before

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from branchwise.solver.goals import Goal
 from branchwise.solver.results import Candidate, Result
 from branchwise.solver.solver import Question, Solver
 from branchwise.solver.thinking_exit import CUE
+from branchwise.solver.tiers import ascents
 from branchwise.tasks.patterns import groups_of
 from branchwise.tasks.problem import Problem
 
@@ -49,24 +49,19 @@ def fit_goal(
     """
     wanted = Goal.parse(goal)
     whole = solver if isinstance(solver, Solver) else Solver.escalating(solver)
+    wanted.check_goal(whole.settings, bool(whole.tiers))
     fit = fit_curve(whole, [*whole.problems(validation)], prices or {})
     record = fit.curve.record(wanted)
     notice(told(record["goal"]))
     if not whole.tiers:
         return whole.variant(**record["fitted"])
-    tiers = {n: one.variant(calibration=fit.calibrations[n]) for n, one in whole.tiers.items()}
-    return Solver.escalating(tiers, **record["fitted"])
+    tiers = (one.variant(calibration=fit.calibrations[n]) for n, one in whole.tiers.items())
+    return whole.with_tiers(tiers, **record["fitted"])
 
 
 def never_stopping(settings: SearchSettings) -> Row:
     """The changes with which a search draws all that any threshold of it would."""
-    if settings.exits_thinking:
-        return {"exit_confidence": 1}
-    if settings.early_stop == "beta":
-        return {"early_stop": "none"}
-    raise InputError(
-        "a goal needs a threshold to fit: set escalate, thinking_exit or early_stop: beta"
-    )
+    return {"exit_confidence": 1} if settings.exits_thinking else {"early_stop": "none"}
 
 
 def fit_curve(solver: Solver, problems: Sequence[Problem], prices: Mapping[str, float]) -> Fit:
@@ -113,14 +108,14 @@ def _escalations(
     """All tiers get one threshold, as each one's confidence is a chance of being right."""
     count, equivalent = len(solver.tiers) - 1, solver.task.equivalent
     everywhere = solver.variant(escalate_below=[1] * count, least_confidence=0)
-    ascents = []
+    climbed = []
     with progress("every tier", len(problems)) as advance:
-        for ascent in everywhere.ascents(problems):
+        for ascent in ascents(everywhere, problems):
             ascent.handed.clear()
-            ascents.append(ascent)
+            climbed.append(ascent)
             advance()
-    ascents.sort(key=lambda ascent: ascent.index)
-    rows = {name: [one.results[name].row() for one in ascents] for name in solver.tiers}
+    climbed.sort(key=lambda ascent: ascent.index)
+    rows = {name: [one.results[name].row() for one in climbed] for name in solver.tiers}
     calibrations = {name: fit_calibration(own, equivalent) for name, own in rows.items()}
     sure = np.array([[confidence(r, calibrations[n], equivalent) for r in rows[n]] for n in rows])
     right = np.array([[row["correct"] for row in own] for own in rows.values()], dtype=float)
@@ -143,46 +138,34 @@ def _escalations(
 
 
 def _exits(solver: Solver, problems: Sequence[Problem]) -> list[Point]:
-    """Replayed from the answers forced along whole traces. Of several traces, it takes the mean."""
+    """Replayed from the answers that were forced along each whole trace."""
+    unasked = Candidate("", None, None, False)
     results = _solved(solver, problems, "forcing answers")
-    forced = {
-        (at, look["answer"])
-        for at, result in enumerate(results)
-        for one in result.candidates
-        for look in one.looks or ()
-        if look["answer"] is not None
-    }
+    traces = [next(iter(result.candidates), unasked) for result in results]
+    answers = {(at, look["answer"]) for at, one in enumerate(traces) for look in one.looks or ()}
+    forced = [(at, answer) for at, answer in answers if answer is not None]
     asked = [problems[at] for at, _ in forced]
     verdicts = solver.task.grade(asked, [f"{CUE}{answer}}}" for _, answer in forced])
     is_right = {key: verdict.correct for key, verdict in zip(forced, verdicts, strict=True)}
-    forces_all = solver.settings.thinking_exit == "agreement"
+    settings = solver.settings
 
-    def replayed(at: int, trace: Candidate, least: float) -> tuple[float, int]:
+    def replayed(at: int, least: float) -> tuple[bool | None, int]:
         wasted = 0
-        for look in trace.looks or ():
+        for look in traces[at].looks or ():
             if look["confidence"] >= least and look["answer"] is not None:
                 spent = look["tokens"] + look["forced"] + AFTER_FORCED
-                return _figure(is_right[at, look["answer"]]), wasted + spent
-            wasted += look["forced"] * forces_all
-        return _figure(trace.correct), (trace.tokens or 0) + wasted
+                return is_right[at, look["answer"]], wasted + spent
+            wasted += look["forced"] * (settings.thinking_exit == "agreement")
+        return traces[at].correct, (traces[at].tokens or 0) + wasted
 
-    def point(settings: Row, least: float, traces: Sequence[Sequence[Candidate]]) -> Point:
-        each = [[replayed(at, one, least) for one in own] for at, own in enumerate(traces)]
-        right = (fmean([right for right, _ in own] or [0]) for own in each)
-        return _point(settings, right, (sum(tokens for _, tokens in own) for own in each))
-
-    traces = [result.candidates for result in results]
-    whole = _point(
-        {"thinking_exit": "none"},
-        (fmean([_figure(one.correct) for one in own] or [0]) for own in traces),
-        (sum(one.tokens or 0 for one in own) for own in traces),
-    )
-    rule = {"thinking_exit": solver.settings.thinking_exit}
-    return [whole, *(point(rule | {"exit_confidence": least}, least, traces) for least in EXITS)]
-
-
-def _figure(correct: bool | None) -> float:
-    return np.nan if correct is None else float(correct)
+    # It never looks, and yet closes a loop as the recorded traces did.
+    never = {"exit_every": settings.max_tokens, "exit_confidence": 1}
+    points = [_point(never, (one.correct for one in traces), (one.tokens or 0 for one in traces))]
+    for least in EXITS:
+        rule = {"exit_every": settings.exit_every, "exit_confidence": least}
+        right, tokens = zip(*(replayed(at, least) for at in range(len(traces))), strict=True)
+        points.append(_point(rule, right, tokens))
+    return points
 
 
 def _stops(solver: Solver, problems: Sequence[Problem]) -> list[Point]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from branchwise.cli.compare import Contest, gate_of
 from branchwise.cli.options import Workspace, required_workspace
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.errors import InputError
 from branchwise.files import atomic, remove, write_text
 from branchwise.progress import notice
@@ -30,7 +30,7 @@ def run_bundle(folder: Path) -> None:
 
 
 def _write(workspace: Workspace, folder: Path) -> Bundle:
-    solver = build_solver(workspace, None, None, None, None, None, None)
+    solver = build_solver(workspace)
     params, root = Params.load(workspace.root / layout.PARAMS), workspace.root
     try:
         findings = Findings(params, root)

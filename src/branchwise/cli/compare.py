@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from branchwise.cli import options
-from branchwise.cli.solve import build_solver, bundled_solver
+from branchwise.cli.solvers import build_solver, bundled_solver
 from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, remove

@@ -214,7 +214,8 @@ def solve(
 ) -> None:
     """Solve one question, or a file of them. In a workspace, its models are the default."""
     from branchwise.cli import options
-    from branchwise.cli.solve import build_solver, bundled_solver, solve_file, solve_one
+    from branchwise.cli.solve import solve_file, solve_one
+    from branchwise.cli.solvers import build_solver, bundled_solver
 
     if (question is None) == (input is None):
         raise InputError("give either a question or --input FILE")
@@ -281,7 +282,7 @@ def score(
     """Add a verifier's `score` to solutions that were sampled anywhere."""
     from branchwise.cli.options import check_outputs, columns_of, workspace_for
     from branchwise.cli.score import policy_of, run_score
-    from branchwise.cli.solve import build_solver
+    from branchwise.cli.solvers import build_solver
 
     check_outputs(file, output)
     workspace = workspace_for(task, policy, verifier)
@@ -470,7 +471,7 @@ def serve(
     """Serve search through OpenAI's API. The key, if any, is BRANCHWISE_API_KEY."""
     from branchwise.cli import options
     from branchwise.cli.serve import Serving, run_serve
-    from branchwise.cli.solve import build_solver, bundled_solver, round_of
+    from branchwise.cli.solvers import build_solver, bundled_solver, round_of
 
     options.check_bundle_alone(
         bundle, task=task, policy=policy, verifier=verifier, round=round, search=search

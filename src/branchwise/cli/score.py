@@ -58,7 +58,7 @@ def run_export(model: Path, folder: Path, policy: str | None) -> None:
     if not model.is_dir():
         raise InputError(f"{model}: no such model folder")
     if (kind := kind_of(model)) != "verifier":
-        export_policy(Solver.from_bundle(model).policy if kind == "bundle" else model, folder)
+        export_policy(Solver.from_bundle(model).main.policy if kind == "bundle" else model, folder)
         print(f"Wrote {folder}. Its {CARD} has the prompt that it was trained with.")
         return
     beside = model.resolve().parent.parent / layout.POLICY.name  # as in a workspace, or a round

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from branchwise.cli import options
-from branchwise.cli.solve import build_solver
+from branchwise.cli.solvers import build_solver
 from branchwise.data.outcomes import Outcomes
 from branchwise.errors import InputError
 from branchwise.files import Row, atomic
@@ -12,6 +12,7 @@ from branchwise.reports import tables
 from branchwise.reports.metrics import collect_metrics
 from branchwise.reports.runs import save_run
 from branchwise.rows import SolveRow
+from branchwise.solver import escalation
 from branchwise.solver.resuming import solve_resumably
 from branchwise.solver.tuner import RUNGS, UNSET, Tuner, narrowed
 from branchwise.tasks.store import load_problems
@@ -23,8 +24,8 @@ from branchwise.workspace.solving import replay_stored
 
 def run_tune(budget: int, trials: int, adopt: bool) -> None:
     root, params = workspace = options.required_workspace()
-    solver = build_solver(workspace, None, None, None, None, None, None, keep_draws=True)
-    solver = solver.scoring
+    solver = build_solver(workspace, keep_draws=True)
+    solver = solver.main
     validation = load_problems(root / layout.VALIDATION)
     if len(validation) < RUNGS:
         raise InputError(f"tuning needs {RUNGS} validation problems at least")
@@ -50,7 +51,7 @@ def run_tune(budget: int, trials: int, adopt: bool) -> None:
     def search_of(name: str) -> Row:
         own = params.without_escalation(name, params.search_settings(name))
         return SearchRun.parse(own).model_dump(
-            include=UNSET.keys() - {"budget", "calibration"}, exclude_unset=True
+            include=UNSET.keys() - {"budget", "calibration", *escalation.KEYS}, exclude_unset=True
         )
 
     sampler = next((n for n in params.searches if params.run(n).method == "sample"), None)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from pathlib import Path
 
 from branchwise.errors import plain_errors
@@ -24,8 +25,13 @@ def run(name: str, **parameters: object) -> None:
     silence_telemetry()
     if not (os.environ.get(API) or os.environ.get(LOGIN)):  # Prefect may start a server for the run
         require_login(new_login())
+    from prefect.exceptions import FailedRun
+
     with plain_errors():
-        resolve("flow", name, FLOWS)(**parameters)
+        try:
+            resolve("flow", name, FLOWS)(**parameters)
+        except FailedRun as verdict:  # as of the gate, which is no fault of the program
+            sys.exit(str(verdict))
 
 
 def new_login() -> str:

@@ -14,6 +14,7 @@ from branchwise.flows.pipeline import in_workspace
 from branchwise.workspace import layout
 from branchwise.workspace.changed_models import kind_of
 from branchwise.workspace.params import Params
+from branchwise.workspace.sections import SearchRun
 
 EVENT = "branchwise.checkpoint.ready"  # its payload has the `checkpoint`
 
@@ -37,7 +38,11 @@ def evaluate(checkpoint: str = "", baseline: str = "") -> State[None]:
 def _gate(machine: Machine, checkpoint: str, baseline: str) -> bool:
     params = Params.load(workspace_root() / layout.PARAMS)
     if not baseline and kind_of(workspace_root() / checkpoint) == "verifier":
-        baseline = str(layout.VERIFIERS / next(iter(params.run(params.recommended).verifier), ""))
+        searches = params.plain_searches(
+            params.recommended, params.search_settings(params.recommended)
+        )
+        used = [name for one in searches for name in SearchRun.parse(one).trained_verifiers]
+        baseline = str(layout.VERIFIERS / next(iter([*used, *params.verifiers]), ""))
     command = [*BRANCHWISE, "compare", "--", baseline or str(layout.POLICY)]
     ended = machine.run([*command, checkpoint], get_run_logger().info, gpus=1)
     passed = ended.status == 0

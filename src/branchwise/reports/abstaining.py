@@ -1,7 +1,8 @@
 """How well answers' `confidence` tells the right ones from the wrong."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ BINS = 10
 SHARES_ANSWERED = (0.25, 0.5, 0.75, 1.0)
 
 
-def abstaining(rows: Sequence[Row]) -> Row:
+def abstaining(rows: Sequence[Mapping[str, Any]]) -> Row:
     """Of solve rows: the calibration error, and the accuracy if only the surest are answered."""
     graded = [row for row in rows if not row.get("ungraded")]
     confidences = [row["confidence"] for row in graded]

@@ -13,6 +13,7 @@ from branchwise.solver.goals import Goal
 
 USUAL_LOSS = 0.01  # against the best threshold on validation, where there is no goal
 FOLDS = 5
+CLEAR_OF_MANY = 2.8  # standard errors; one of 40 tries gives such a lead one time in ten
 
 
 class Point(NamedTuple):
@@ -42,8 +43,8 @@ class Curve(NamedTuple):
         showings = {at: point.showing for at, point in enumerate(self.points)}
         return choose(cheapest_first(showings), most_cost)
 
-    def least_accuracy(self, at: int) -> float:
-        return accuracy_interval(self.points[at].right, self.groups, CLEAR)[0]
+    def least_accuracy(self, at: int, errors: float = CLEAR) -> float:
+        return accuracy_interval(self.points[at].right, self.groups, errors)[0]
 
     def most_loss(self, at: int) -> float:
         losses = self.points[0].right - self.points[at].right
@@ -57,6 +58,8 @@ class Curve(NamedTuple):
             return at, "met" if self.points[at].cost.mean() <= cost else "out of reach"
         if accuracy := goal.wanted_accuracy:
             passing = [self.least_accuracy(at) >= accuracy for at in places]
+            if not passing[0]:  # among so many others, one would pass by luck
+                passing = [self.least_accuracy(at, CLEAR_OF_MANY) >= accuracy for at in places]
             if not any(passing):
                 is_seen = self.points[best].right.mean() >= accuracy
                 return best, "uncertain" if is_seen else "out of reach"

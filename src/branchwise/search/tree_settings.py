@@ -15,13 +15,8 @@ THINKING_KEYS = {"thinking_budget", "least_thinking", "thinking_exit", "exit_con
 THINKING_KEYS |= {"exit_agreeing", "exit_every"}
 SAMPLING_KEYS |= {*THINKING_KEYS, "json_schema"}
 # What a goal fits, and a reasoning effort may change.
-THRESHOLD_KEYS = (
-    "escalate_below",
-    "thinking_exit",
-    "exit_confidence",
-    "early_stop",
-    "stop_confidence",
-)
+THRESHOLD_KEYS = {"escalate_below", "exit_every", "exit_confidence"}
+THRESHOLD_KEYS |= {"early_stop", "stop_confidence"}
 Effort = Literal["minimal", "low", "medium", "high", "max"]
 SCORED_AGGREGATIONS = ("best", "weighted", "lcb", "top1")
 
@@ -155,7 +150,7 @@ class TreeSettings(Settings):
     @field_validator("efforts")
     @classmethod
     def _only_thresholds(cls, efforts: dict[Effort, dict[str, Any]]) -> Any:
-        if stray := {key for own in efforts.values() for key in own} - {*THRESHOLD_KEYS}:
+        if stray := {key for own in efforts.values() for key in own} - THRESHOLD_KEYS:
             raise ValueError(unknown("threshold", min(stray), THRESHOLD_KEYS))
         return efforts
 

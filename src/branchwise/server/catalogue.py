@@ -53,7 +53,7 @@ class Catalogue:
         if method and (solver.tiers or method != solver.settings.method):
             if method not in METHODS:
                 raise Refusal(400, unknown("method", method, METHODS), param="method")
-            solver, bases = self.own.scoring, [self._defaults(method)]
+            solver, bases = self.own.main, [self._defaults(method)]
         if (request.budget or 0) > most_tokens:
             raise Refusal(400, f"the largest budget is {most_tokens}", param="budget")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import StringConstraints
+from pydantic import StringConstraints, model_validator
 
 from branchwise.engine.model_settings import FUNCTION, needs_no_model, reward_format
 from branchwise.errors import InputError
@@ -40,6 +40,7 @@ class Bundle(Settings):
     grades_by_function: bool = False  # if so, answering needs none of the grader's code
     settings: dict[str, Any]
     tiers: dict[str, Tier] = {}  # if it escalates, and then `settings` has only the thresholds
+    main_tier: str | None = None
     seed: int
     contents: dict[Part, str]  # the hash of each folder in it
     figures: dict[str, Any] = {}
@@ -48,12 +49,23 @@ class Bundle(Settings):
     @property
     def id(self) -> str:
         """Bundles that answer alike have the same."""
-        unread = {"format_version", "figures", "lineage", *([] if self.tiers else ["tiers"])}
+        unread = {
+            "format_version",
+            "figures",
+            "lineage",
+            *([] if self.tiers else ["tiers", "main_tier"]),
+        }
         return fingerprint(self.model_dump(exclude=unread))[:12]
 
-    def tier(self, name: str) -> Self:
+    def tier(self, name: str | None) -> Self:
         """As a bundle of its own."""
-        return self.model_copy(update=self.tiers[name].model_dump())
+        return self.model_copy(update=self.tiers[name].model_dump()) if name else self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.main_tier not in (self.tiers or [None]):
+            raise ValueError("main_tier has to be one of the tiers")
+        return self
 
     @classmethod
     def open(cls, name: str) -> tuple[Self, Path]:
@@ -74,6 +86,8 @@ class Bundle(Settings):
         changes = dict(changes)
         asked = dict(changes.pop("task", None) or {})
         task = {key: value for key, value in self.task.items() if key not in asked}
+        if asked.get("thinking") and not self.task.get("thinking"):
+            task.pop("shots", None)
         settings = {key: value for key, value in self.settings.items() if key not in changes}
         if changes.get("method", self.settings.get("method")) != self.settings.get("method"):
             of_method = SearchSettings.model_fields.keys() - SAMPLING_KEYS

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from branchwise.tasks.problem import Problem
 
 KEYS = ("escalate_below", "least_confidence", "efforts")  # are the whole's, and no tier's
 METHOD = "escalate"  # as results and the server call it
-BATCHES_AT_ONCE = 8  # of one tier; fewer would leave its batches half empty for longer
 
 
 @dataclass(eq=False)
@@ -55,33 +54,3 @@ class Ascent:
 def moves_on(confidence: Any, below: float) -> Any:
     """Also of an array."""
     return confidence < (math.inf if below == 1 else below)
-
-
-Tier = Callable[[Sequence[Ascent]], Iterable[tuple[int, Result]]]  # by position, as they end
-
-
-def ascents(
-    tiers: Mapping[str, tuple[Tier, int]], thresholds: Sequence[float], problems: Iterable[Problem]
-) -> Iterator[Ascent]:
-    """Each as it ends. Every tier comes with its batch size."""
-    names = [*tiers]
-    waiting: list[list[Ascent]] = [[] for _ in names]
-
-    def run(level: int, least: int) -> Iterator[Ascent]:
-        solve, batch = tiers[names[level]]
-        if len(waiting[level]) < max(least * batch, 1):
-            return
-        own, waiting[level] = waiting[level], []
-        for position, result in solve(own):
-            (ascent := own[position]).results[names[level]] = result
-            if ascent.goes_on(thresholds):
-                waiting[level + 1].append(ascent)
-            else:
-                yield ascent
-
-    for index, problem in enumerate(problems):
-        waiting[0].append(Ascent(index, problem))
-        for level in range(len(names)):
-            yield from run(level, BATCHES_AT_ONCE)
-    for level in range(len(names)):
-        yield from run(level, 0)

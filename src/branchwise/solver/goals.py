@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from branchwise.errors import InputError
+from branchwise.search.settings import SearchSettings
 from branchwise.settings import Settings
 
 
@@ -20,6 +22,21 @@ class Goal(Settings):
     @property
     def wanted(self) -> dict[str, float]:
         return self.model_dump(include={*Goal.model_fields}, exclude_none=True)
+
+    def check_goal(self, search: SearchSettings, escalates: bool) -> None:
+        """That the search has a threshold which can be fitted to this goal."""
+        is_single = search.method == "greedy" or (search.traits.independent and search.n == 1)
+        if not (escalates or search.exits_thinking or search.early_stop == "beta"):
+            raise InputError(
+                "a goal needs a threshold to fit: set escalate, thinking_exit or early_stop: beta"
+            )
+        if search.exits_thinking and not (escalates or is_single):
+            raise InputError(
+                "thinking_exit is fitted on single solutions, so set method: greedy or n: 1; a "
+                "vote can then take the exit_confidence that this gives"
+            )
+        if self.wanted_accuracy and search.least_confidence:
+            raise InputError("wanted_accuracy does not go with least_confidence, which lowers it")
 
     @model_validator(mode="after")
     def _one_at_most(self) -> Self:

@@ -32,10 +32,9 @@ def solve_resumably(
         return journal
 
     def results(todo: list[int]) -> Iterator[tuple[int, Result]]:
-        # Under one budget or a cap, a run may end before any problem does. So the draws are kept.
-        own, draws = solver, journal_path.with_name(f"{journal_path.name}.draws")
-        if solver.settings.shares_budget or getattr(solver.settings, "token_cap", None):
-            own = solver.with_store(solver.store or solver.models.store_in(draws))
+        draws = journal_path.with_name(f"{journal_path.name}.draws")
+        parts = [_keeping_draws(part, draws) for part in solver.parts]
+        own = solver.with_tiers(parts) if solver.tiers else parts[0]
         if solver.settings.shares_budget:
             every = own.solve_many(problems, keep_tree=keep_trees)
             yield from enumerate(every[index] for index in todo)
@@ -61,6 +60,13 @@ def solve_resumably(
         count = solver.task.count_ungraded(len(problems), "problems")
         settle_ungraded(journal, count, lambda entry: [entry["row"].get("ungraded")])
     return journal
+
+
+def _keeping_draws(solver: Solver, folder: Path) -> Solver:
+    """Under one budget or a cap, a run may end before any problem does."""
+    if solver.settings.shares_budget or getattr(solver.settings, "token_cap", None):
+        return solver.with_store(solver.store or solver.models.store_in(folder))
+    return solver
 
 
 def journalled(

@@ -21,7 +21,6 @@ from branchwise.settings import unknown
 from branchwise.solver import escalation
 from branchwise.solver.background import in_background
 from branchwise.solver.bundle import Bundle
-from branchwise.solver.escalation import Ascent
 from branchwise.solver.file_budget import share_budget
 from branchwise.solver.given import Policy, TaskLike, policy_name
 from branchwise.solver.identity import run_identity
@@ -32,6 +31,7 @@ from branchwise.solver.results import Result
 from branchwise.solver.scoring import scoring
 from branchwise.solver.settings import SolverSettings
 from branchwise.solver.supply import Handed, Supply
+from branchwise.solver.tiers import ascents, check_confidences, shared_models
 from branchwise.solver.trees import KeepTree
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.format import Turn
@@ -65,6 +65,7 @@ class Solver:
     models: Models
     bundle: Bundle | None = None  # that it was loaded from
     tiers: Mapping[str, "Solver"] = {}  # if it escalates; it is otherwise like the first of them
+    main_tier: str | None = None
     _method: Method
     _components: dict[str, int]
     _store: "DrawStore | None" = None  # in place of the models' own
@@ -106,36 +107,28 @@ class Solver:
             whole = {k: v for k, v in (bundle.settings | settings).items() if k in escalation.KEYS}
             each = {key: value for key, value in settings.items() if key not in whole}
             tiers = {n: cls(**bundle.tier(n).arguments(folder, trust, each)) for n in bundle.tiers}
-            solver = cls.escalating(tiers, **whole)
+            solver = cls.escalating(tiers, bundle.main_tier, **whole)
         else:
-            first = bundle.tier(next(iter(bundle.tiers))) if bundle.tiers else bundle
-            solver = cls(**first.arguments(folder, trust, settings))
+            solver = cls(**bundle.tier(bundle.main_tier).arguments(folder, trust, settings))
         vars(solver).update(bundle=bundle)
         return solver
 
     @classmethod
-    def escalating(cls, tiers: Mapping[str, Self], **settings: Any) -> Self:
+    def escalating(
+        cls, tiers: Mapping[str, Self], main: str | None = None, **settings: Any
+    ) -> Self:
         """It asks the `tiers` in turn, from cheap to costly, for as long as an answer is unsure.
 
-        `settings` are `escalate_below`, `least_confidence` and `efforts`. Tiers on the same models
-        share them.
+        `settings` are `escalate_below`, `least_confidence` and `efforts`. The tier `main`, by
+        default the first, stands for it where another method is asked for.
         """
         if stray := settings.keys() - {*escalation.KEYS}:
             raise InputError(unknown("setting of an escalation", min(stray), escalation.KEYS))
-        if len(tiers) < 2 or any(one.tiers or one.settings.shares_budget for one in tiers.values()):
-            raise InputError("escalate takes two searches or more, without escalate or file_budget")
-        if any(one.settings.least_confidence for one in tiers.values()):
-            raise InputError("least_confidence is a setting of the escalation, and not of a tier")
-        hosts = sorted(tiers.values(), key=lambda one: not one.settings.has_verifier)
-        shared = {
-            name: tier._changed(
-                models=next(one.models for one in hosts if one.models.can_serve(tier.models))
-            )
-            for name, tier in tiers.items()
-        }
-        first = next(iter(shared.values()))
+        shared = {n: tiers[n]._changed(models=own) for n, own in shared_models(tiers).items()}
+        name, first = next(iter(shared.items()))
         own = first.settings.model_dump(exclude_unset=True, exclude={*escalation.KEYS})
-        return first._changed(tiers=shared, settings=SolverSettings.parse(own | settings))
+        whole = SolverSettings.parse(own | settings)
+        return first._changed(tiers=shared, main_tier=main or name, settings=whole)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a Solver does not change, so make another with its own {name}")
@@ -153,7 +146,9 @@ class Solver:
     def with_tiers(self, parts: Iterable[Any], **whole: Any) -> Self:
         """The same escalation, with these in place of its tiers."""
         own = self.settings.model_dump(include={*escalation.KEYS}, exclude_unset=True)
-        twin = self.escalating(dict(zip(self.tiers, parts, strict=True)), **own | whole)
+        twin = self.escalating(
+            dict(zip(self.tiers, parts, strict=True)), self.main_tier, **own | whole
+        )
         return twin._with(bundle=self.bundle)
 
     @property
@@ -166,10 +161,15 @@ class Solver:
         return [*self.tiers.values()] or [self]
 
     @property
+    def main(self) -> "Solver":
+        return self.tiers[self.main_tier] if self.main_tier else self
+
+    @property
     def scoring(self) -> "Solver":
-        """The part to score with, or to try other searches on."""
-        on_ours = [one for one in self.parts if one.policy == self.policy]
-        return next((one for one in reversed(on_ours) if one.settings.has_verifier), on_ours[0])
+        """The main part, unless only another has a verifier."""
+        return next(
+            (one for one in [self.main, *self.parts] if one.settings.has_verifier), self.main
+        )
 
     def variant(self, seed: int | None = None, **search: Any) -> Self:
         """A solver on the same loaded models, with these search settings changed."""
@@ -221,7 +221,7 @@ class Solver:
         return self._with(task=task, settings=settings)
 
     def with_store(self, store: "DrawStore") -> Self:
-        return self if self.tiers else self._with(_store=store)
+        return self._with(_store=store)
 
     @property
     def store(self) -> "DrawStore | None":
@@ -237,22 +237,10 @@ class Solver:
 
     def load(self) -> "Engine":
         """Load the models now. Otherwise the first question does, after every other check."""
-        self._check_confidences()
+        check_confidences(self)
         for tier in self.tiers.values():
             tier.load()
         return self.models.load(self.settings)
-
-    def _check_confidences(self) -> None:
-        below, least = self.settings.escalate_below, self.settings.least_confidence
-        if len(below) != len(self.parts) - 1:
-            raise InputError(
-                f"escalate_below needs a threshold for each tier of `escalate` but the last, and "
-                f"has {len(below)} for {len(self.tiers)} tiers; `dvc repro` fits them"
-            )
-        for one, threshold in zip(self.parts, [*below, 0], strict=True):
-            if (least or 0 < threshold < 1) and not one.settings.calibration:
-                key = "least_confidence" if least else "escalate_below"
-                raise InputError(f"{key} needs a search with a confidence: see `calibrate`")
 
     def close(self) -> None:
         """Give the models' memory back, as before training. A later question loads them again."""
@@ -285,25 +273,15 @@ class Solver:
         if isinstance(questions, Sized) or self.task.grader.reads_rows:
             problems = [*problems]  # a misread row then stops it before any search
         if not self.tiers:
-            yield from self._results(problems, keep_tree, itertools.repeat(None))
+            yield from self.results(problems, keep_tree, itertools.repeat(None))
             return
-        for ascent in self.ascents(problems, keep_tree):
+        for ascent in ascents(self, problems, keep_tree):
             yield ascent.index, ascent.result(self.settings.least_confidence)
 
-    def ascents(self, problems: Iterable[Problem], keep_tree: KeepTree = False) -> Iterator[Ascent]:
-        """What each tier that is asked makes of each problem."""
-
-        def solve(tier: Solver, own: Sequence[Ascent]) -> Iterator[tuple[int, Result]]:
-            handed = (one.handed[tier.models] for one in own)
-            return tier._results([one.problem for one in own], keep_tree, handed)
-
-        self.load()
-        tiers = {n: (functools.partial(solve, t), t.settings.batch) for n, t in self.tiers.items()}
-        return escalation.ascents(tiers, self.settings.escalate_below, problems)
-
-    def _results(
+    def results(
         self, problems: Iterable[Problem], keep_tree: KeepTree, handed: Iterator[Handed | None]
     ) -> Iterator[tuple[int, Result]]:
+        """Of its own search. `handed` has what earlier tiers have drawn for each problem."""
         searches = functools.partial(
             self.run, problems, lambda _, tree: self.search(tree, next(handed))
         )

@@ -9,9 +9,10 @@ from branchwise.api.fitting import fit_curve, never_stopping
 from branchwise.files import Row, fingerprint, read_versioned, write_json
 from branchwise.progress import notice
 from branchwise.reports.options import rule_of
-from branchwise.reports.runs import voting_curves
+from branchwise.reports.runs import A_MILLION, voting_curves
 from branchwise.reports.thresholds import told
 from branchwise.rows import SolveRow
+from branchwise.runtime.shards import ShardDone, current_shard
 from branchwise.search.confidence import fit_calibration
 from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
@@ -20,13 +21,21 @@ from branchwise.stages.runtime import StageRun
 from branchwise.tasks.store import load_problems
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
-from branchwise.workspace.run_plan import ON_VALIDATION, START, Evaluation, evaluations, settled
+from branchwise.workspace.run_plan import (
+    ALL_ANSWERS,
+    ON_VALIDATION,
+    START,
+    Evaluation,
+    evaluations,
+    settled,
+)
 from branchwise.workspace.sections import SearchRun, candidates
 
 
 class Tried(NamedTuple):
     choice: Row  # as it is stored
     showing: Showing
+    cost: float | None = None  # of a problem, if there are prices
     searched: Searched | None = None  # unless it has a threshold that was fitted
 
 
@@ -43,10 +52,12 @@ class Validation:
         # All are searched before any is read, so that shards take part in each.
         self._labels = {fingerprint(own): rival for rival, own in candidates(settings).items()}
         self._search([*map(_thorough, self._params.plain_searches(self._name, settings))])
+        if current_shard():
+            raise ShardDone
         return self._try(settings)
 
     def _evaluation(self, settings: Row) -> Evaluation:
-        own = settings | ON_VALIDATION | {"least_confidence": 0}
+        own = settings | ON_VALIDATION | ALL_ANSWERS
         return Evaluation(Path(), own, START.policy, stands_for=self._split)
 
     def _search(self, searches: list[Row]) -> list[Searched]:
@@ -67,7 +78,8 @@ class Validation:
         if run.escalate or run.is_fitted:
             return self._fitted(settings, run)
         (searched,) = self._search([settings])
-        return Tried({}, _showing(searched.rows, self._rewards), searched)
+        showing = _showing(searched.rows, self._rewards)
+        return Tried({}, showing, run.price and run.price * showing.tokens / A_MILLION, searched)
 
     def _chosen(self, rivals: dict[str, Row], most_tokens: int | None) -> Tried:
         tried = {rival: self._try(own) for rival, own in rivals.items()}
@@ -82,11 +94,16 @@ class Validation:
         }
         showings = {rival: one.showing for rival, one in tried.items()}
         showings |= {rival: _over_draws(rival, showings[rival], votes, curves) for rival in votes}
-        winner = choose(cheapest_first(showings), most_tokens)
+        ordered = cheapest_first(showings)
+        if all(one.cost for one in tried.values()):
+            ordered = {n: showings[n] for n in sorted(tried, key=lambda n: tried[n].cost or 0)}
+        winner = choose(ordered, most_tokens)
         scores = ", ".join(f"{rival} {one.score:.3f}" for rival, one in showings.items())
         notice(f"{self._name}: {winner} is the cheapest of the best on validation ({scores})")
         choice = {"chosen": winner, "choices": {n: _figures(one) for n, one in showings.items()}}
-        return Tried(tried[winner].choice | choice, showings[winner], tried[winner].searched)
+        return tried[winner]._replace(
+            choice=tried[winner].choice | choice, showing=showings[winner]
+        )
 
     def _fitted(self, settings: Row, run: SearchRun) -> Tried:
         params, name = self._params, self._name
@@ -110,7 +127,8 @@ class Validation:
             return Tried(choice, _showing(searched.rows, None))
         point = fit.curve.cross_validated(run)
         each = dict(zip(fit.questions, point.right.tolist(), strict=True))
-        return Tried(choice | fit.curve.record(run), Showing.of(each, float(point.tokens.mean())))
+        showing, cost = Showing.of(each, float(point.tokens.mean())), float(point.cost.mean())
+        return Tried(choice | fit.curve.record(run), showing, cost if prices else None)
 
     def calibration(self, settings: Row, tried: Tried) -> Row:
         """An escalation's tiers have their own."""

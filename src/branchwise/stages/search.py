@@ -1,5 +1,6 @@
 """Measure an entry of `searches`, or the models of a rung, a round or a baseline."""
 
+from pathlib import Path
 from statistics import fmean
 
 from branchwise.files import Row, atomic, write_json
@@ -9,9 +10,10 @@ from branchwise.rows import SolveRow
 from branchwise.search.confidence import fit_calibration
 from branchwise.search.usage import ignoring
 from branchwise.solver.operations import operations
-from branchwise.stages.evaluation import Rewards, evaluate, rewards_of
+from branchwise.stages.evaluation import Rewards, Searched, evaluate, rewards_of
 from branchwise.stages.runtime import StageRun
 from branchwise.workspace import layout
+from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import choice_of, decided, evaluations
 from branchwise.workspace.rungs import RECORD, records
 from branchwise.workspace.sections import SearchRun
@@ -34,20 +36,35 @@ def main(run: StageRun) -> None:
     with run.resumable() as scratch:
         # All are searched before any is stored, so that shards take part in each.
         searched = evaluate(params, plan, scratch)
-        for name, (about, journals, solver) in searched.items():
+        fitted = _calibrated(params, owner, searched, scratch) if owner in params.rounds else {}
+        for name, own in (searched | fitted).items():
+            (about, journals, solver), rows = own, own.rows
             settings, equivalent = SearchRun.parse(plan[name].settings), solver.task.equivalent
-            if settings.calibrate and name not in params.searches:  # that fit is of other models
-                about["settings"].pop("calibration", None)
-                validation = searched.get(f"{owner}/validation")
-                if validation and name == f"{owner}/search" and not rewards:
-                    about["settings"]["calibration"] = fit_calibration(validation.rows, equivalent)
-            about["operations"] = operations(solver, searched[name].rows)
+            if settings.calibrate and name not in (*params.searches, *fitted):
+                about["settings"].pop("calibration", None)  # that fit is of other models
+            about["operations"] = operations(solver, rows)
             if rewards and settings.reward_candidates:
-                about["candidate_rewards"] = _of_candidates(searched[name].rows, rewards)
+                about["candidate_rewards"] = _of_candidates(rows, rewards)
             with atomic(plan[name].folder) as folder:
                 save_run(folder, about | choice, journals, equivalent, settings.save_trees, rewards)
                 if solver.settings.has_fixed_samples and not rewards:
                     save_curves(folder, journals, equivalent, solver.settings, solver.score_range)
+
+
+def _calibrated(
+    params: Params, round: str, searched: dict[str, Searched], scratch: Path
+) -> dict[str, Searched]:
+    """A round's search with a confidence of its own. One that withholds by it is replayed."""
+    own = evaluations(params)[name := f"{round}/search"]
+    run, validation = SearchRun.parse(own.settings), searched[f"{round}/validation"]
+    if not run.calibrate or params.reward.model:
+        return {}
+    fitted = {"calibration": fit_calibration(validation.rows, validation.solver.task.equivalent)}
+    if run.least_confidence:
+        again = {name: own._replace(settings=own.settings | fitted)}
+        return evaluate(params, again, scratch / "calibrated")
+    about = searched[name].about
+    return {name: searched[name]._replace(about=about | {"settings": about["settings"] | fitted})}
 
 
 def _of_candidates(rows: list[SolveRow], rewards: Rewards) -> Row:

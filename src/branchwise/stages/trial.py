@@ -36,6 +36,7 @@ from branchwise.workspace.timing import Pace, held_out_sizes
 
 LEAST_ROOM, MEASURED = 256, 1000  # tokens of a solution, and problems whose own are measured
 SAMPLES_SHOWN = 3
+_SAMPLING = ("rollouts.sampling", "search")  # the sections that say how the policy is sampled
 THINKING, THINKING_TOKENS = "thinking", 2048  # that prompt's name, and the most that it may think
 THINKING_SHARE = 0.2  # of `hours`, that trying it may take
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
@@ -116,6 +117,8 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
             if not (task.format.thinking and form.shots)
         }
     sampling: Row = {"n": settings.samples, "seed": params.seed} | room | params.rollouts.sampling
+    if changes.get("thinking") and "max_tokens" in sampling:
+        sampling["max_tokens"] += USUAL_THINKING
     sampling.setdefault("trust_remote_code", params.base.trust_remote_code)
     sampling["batch"] = max(sampling.get("batch", 0), settings.problems)
     method = "greedy" if settings.greedy else "sample"
@@ -146,7 +149,10 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         changes["thinking"], room = True, {}
     sizes = {split: len(own[: params.data.limit.get(split)]) for split, own in splits.items()}
     changes = {f"task.{key}": value for key, value in changes.items()}
-    if changes.get("task.thinking"):
+    if name == THINKING:
+        limits = _thinking_limits(solver).items()
+        changes |= {f"{at}.{key}": most for at in _SAMPLING for key, most in limits}
+    elif changes.get("task.thinking"):
         changes |= _room_to_think(params)
     if params.rungs:
         seconds, to_come = (
@@ -176,9 +182,14 @@ def _try_thinking(
     if params.rungs and seconds > THINKING_SHARE * 3600 * params.hours:
         notice(f"trial: thinking is not tried, as that alone would take about {_duration(seconds)}")
         return None
-    budget = THINKING_TOKENS if solver.settings.host.takes_tokens else None
-    thinker = solver.variant(thinking_budget=budget, max_tokens=THINKING_TOKENS + REPLY_TOKENS)
+    thinker = solver.variant(**_thinking_limits(solver))
     return _try(thinker, THINKING, TaskSettings(thinking=True).format(plain), problems)
+
+
+def _thinking_limits(solver: Solver) -> Row:
+    """Those that it is tried with, and that the run's time is then planned for."""
+    budget = THINKING_TOKENS if solver.settings.host.takes_tokens else None
+    return {"thinking_budget": budget, "max_tokens": THINKING_TOKENS + REPLY_TOKENS}
 
 
 def _room_to_think(params: Params) -> Row:
@@ -199,7 +210,7 @@ def _room_for_solutions(params: Params, train: Sequence[Problem], codec: Codec) 
 
 
 def _for_rungs(params: Params, best: Tried, room: Row, chose_prompt: bool) -> Row:
-    changes = {f"{at}.{k}": v for at in ("rollouts.sampling", "search") for k, v in room.items()}
+    changes = {f"{at}.{k}": v for at in _SAMPLING for k, v in room.items()}
     if chose_prompt and params.adapting.prompt is None:
         changes["adapting.prompt"] = PLAIN  # a trained model needs no instruction
     pace = Pace.of([result.row() for result in best.results], best.seconds)

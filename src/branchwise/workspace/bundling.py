@@ -26,7 +26,6 @@ from branchwise.models.loading import adapter_chain
 from branchwise.solver import escalation
 from branchwise.solver.bundle import CODE, MANIFEST, MODEL_KEYS, Bundle, Tier
 from branchwise.solver.solver import Solver
-from branchwise.tasks.format import LATER_KEYS
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.registry import describe
 from branchwise.workspace import layout
@@ -58,6 +57,7 @@ def write_bundle(folder: Path, solver: Solver, params: Params, root: Path, run: 
         bundle = Bundle(
             **own,
             tiers=tiers,
+            main_tier=solver.main_tier,
             grades_by_function=isinstance(solver.task.grader, FunctionGrader),
             seed=solver.seed,
             contents={part.relative_to(draft).as_posix(): fingerprint(part) for part in parts},
@@ -89,8 +89,7 @@ class _Packer:
     def tier(self, solver: Solver, task: Row) -> Row:
         own = solver.settings.model_dump(mode="json", exclude_unset=True, exclude=OF_THIS_MACHINE)
         own |= {key: self.name_of(own[key]) for key in MODEL_KEYS if key in own}
-        task = {key: value for key, value in task.items() if key not in LATER_KEYS}
-        posed = task | solver.task.format.stored()
+        posed = task | solver.task.format.model_dump(mode="json")  # whole, so that no card fills in
         return {"policy": self.name_of(solver.policy), "task": posed, "settings": own}
 
     def name_of(self, model: Any) -> Any:

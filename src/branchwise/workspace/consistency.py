@@ -1,5 +1,7 @@
 """The checks on params.yaml that span its sections."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from branchwise.engine.backend import Backend
@@ -79,11 +81,11 @@ def _check_search(params: Sections, name: str) -> None:
         SolverSettings.parse({"method": rivals[key]["method"]} | changes, key)
     for key, settings in (rivals or {f"searches.{name}": whole}).items():
         own = SearchRun.parse(settings, key)
-        if own.wanted and (params.reward.model or not own.has_threshold):
-            raise ValueError(
-                f"{key}: {min(own.wanted)} needs a task with answers, and a threshold to fit: that "
-                "of escalate, thinking_exit or early_stop: beta"
-            )
+        if own.wanted and params.reward.model:
+            raise ValueError(f"{key}: {min(own.wanted)} needs a task with answers")
+        if own.wanted:
+            with _blamed_on(key):
+                own.check_goal(own, bool(own.escalate))
         if own.least_confidence and not (own.calibrate or own.calibration or own.escalate):
             raise ValueError(f"{key}: least_confidence needs calibrate: true")
         if own.least_auroc and not (own.trained_verifiers and key != next(iter(rivals), key)):
@@ -122,7 +124,9 @@ def _check_remote(params: Sections) -> None:
     several = {
         "iteration.collect.search": params.rounds and params.collecting_search,
         f"searches.{params.recommended}": (params.rounds or params.baselines)
-        and params.search_settings(params.recommended),
+        and params.without_escalation(
+            params.recommended, params.search_settings(params.recommended)
+        ),
         "rollouts.sampling": fine_tunes and params.sft.checkpoints > 1 and params.rollouts.sampling,
     }
     for key, settings in several.items():
@@ -188,8 +192,14 @@ def _check_solver(params: Sections, key: str, settings: SolverSettings) -> None:
         _refer(key, "verifier", verifier, params.components)
     if settings.embedder and "/" not in settings.embedder and settings.embedder != POLICY_STATES:
         _refer(key, "embedder", settings.embedder, params.embedders)
-    try:
+    with _blamed_on(key):
         settings.check(params.components)
+
+
+@contextmanager
+def _blamed_on(key: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise ValueError(f"{key}: {error}") from None
 

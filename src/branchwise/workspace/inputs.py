@@ -93,7 +93,10 @@ def unseen_inputs(stage: Stage, params: Params, root: Path = Path(), whole: bool
     libraries = [name for module in code for name in LABELLING_LIBRARIES.get(module, ())]
     stored = stored_inputs(stage, root) or {}
     earlier, served = stored.get("models", {}), _served_models(solvers, stored.get("served"))
-    optional: Row = {"served": served, "entries": facts.borrowed(params, stage.entry)}
+    optional: Row = {
+        "served": served,
+        "entries": _without_harmless(facts.borrowed(params, stage.entry)),
+    }
     if raw := facts.raw(params, stage.entry):  # as with a model, one that is not here is unchanged
         file = root / layout.RAW / raw
         optional["file"] = fingerprint(file) if file.is_file() else stored.get("file")

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned
-from branchwise.search.tree_settings import THINKING_KEYS
 from branchwise.settings import unknown
 from branchwise.solver.choosing import Showing, choose
 from branchwise.solver.goals import Goal
@@ -17,8 +16,9 @@ from branchwise.workspace.sections import SearchRun, candidates, layered
 
 START = Home()
 ON_VALIDATION = {"split": "validation", "only": None, "seeds": None, "save_trees": False}
-_SHARED_BY_GREEDY = {"split", "only", "max_tokens", "finish_at_limit"}
-_SHARED_BY_GREEDY |= {*THINKING_KEYS, "thinking", "json_schema"}
+ALL_ANSWERS = {"least_confidence": 0}  # as a confidence is fitted on the unsure ones too
+_SHARED_BY_GREEDY = {"max_tokens", "finish_at_limit"}
+_SHARED_BY_GREEDY |= {"thinking_budget", "least_thinking", "json_schema"}
 
 
 class Evaluation(NamedTuple):
@@ -40,10 +40,13 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
         policy = Path(run.policy) if run.policy else START.policy
         plan[name] = Evaluation(layout.RUNS / name, settings, policy, versus=run.versus)
     search = params.without_escalation(params.recommended, plan[params.recommended].settings)
-    search |= {"save_trees": False}
+    withholding = search | {"save_trees": False}
+    search = withholding | (ALL_ANSWERS if search.get("least_confidence") else {})
     validation = search | ON_VALIDATION
     shared = _SHARED_BY_GREEDY | params.ENGINE_KEYS
-    greedy = {key: search[key] for key in search.keys() & shared} | {"method": "greedy"}
+    plainly = params.search if "thinking" in search else search  # whose limits suit the task
+    greedy = {key: plainly[key] for key in plainly.keys() & shared} | {"method": "greedy"}
+    greedy |= {key: search[key] for key in search.keys() & {"split", "only"}}
 
     def add(owner: str, reports: Path, runs: dict[str, tuple[Any, ...]]) -> None:
         for run, rest in runs.items():
@@ -57,7 +60,7 @@ def evaluations(params: Params) -> dict[str, Evaluation]:
             runs |= {"start-greedy": (greedy,), "start-validation": (validation,)}
         runs |= {
             "greedy": (greedy, new.policy, new.verifiers, number, f"{first}/start-greedy"),
-            "search": (search, new.policy, new.verifiers, number, before),
+            "search": (withholding, new.policy, new.verifiers, number, before),
             "validation": (validation, new.policy, new.verifiers, number),
             "greedy-validation": (greedy | ON_VALIDATION, new.policy, new.verifiers, number),
         }
@@ -118,6 +121,7 @@ def settled(params: Params, name: str, entry: Row, choice: Row, is_tier: bool = 
     """Of the entry `name` or a part of it. A `choose` that has not run takes its first."""
     if rivals := candidates(entry):
         entry = rivals.get(choice.get("chosen", "")) or next(iter(rivals.values()))
+        entry = {key: value for key, value in entry.items() if key != "least_auroc"}
     run = SearchRun.parse(layered(params.search, entry))
     if run.escalate:
         choices = choice.get("tiers", {})

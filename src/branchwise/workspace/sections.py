@@ -83,9 +83,10 @@ class SearchRun(SolverSettings, Goal):
         """Whether validation decides its threshold."""
         return bool(self.wanted or (self.escalate and not self.escalate_below))
 
-    @property
-    def has_threshold(self) -> bool:
-        return bool(self.escalate or self.exits_thinking or self.early_stop == "beta")
+
+def main_tier(tiers: Mapping[str, Mapping[str, Any]]) -> str:
+    """The last that runs on the workspace's own policy."""
+    return ([name for name, own in tiers.items() if not own.get("policy")] or [*tiers])[-1]
 
 
 def layered(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,11 +214,11 @@ class Sections(Settings):
         return [one for tier in tiers for one in candidates(tier).values() or [tier]]
 
     def without_escalation(self, name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """For other models, which its thresholds do not fit: its last tier on our own policy."""
-        if not (tiers := [*self.tiers(name, settings).values()]):
+        """Its main tier alone, for other models or methods, which its thresholds do not fit."""
+        if not (tiers := self.tiers(name, settings)):
             return dict(settings)
-        last = ([tier for tier in tiers if not tier.get("policy")] or tiers)[-1]
-        return last | {key: settings[key] for key in settings.keys() & {"split", "only", "seeds"}}
+        kept = settings.keys() & {"split", "only", "seeds", "least_confidence"}
+        return tiers[main_tier(tiers)] | {key: settings[key] for key in kept} | {"calibrate": True}
 
     def pool_settings(self, split: str) -> RolloutSettings:
         """A pool is sampled as the validation rollouts are, and keeps every sample."""

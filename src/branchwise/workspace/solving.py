@@ -12,6 +12,7 @@ from branchwise.solver.solver import Solver
 from branchwise.tasks.splits import task_of_split
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
+from branchwise.workspace.sections import main_tier
 
 
 def keeping_draws(settings: Mapping[str, Any], root: Path = Path()) -> dict[str, Any]:
@@ -38,7 +39,8 @@ def escalating(settings: Mapping[str, Any], solver_of: Callable[[Row], Solver]) 
     if not (tiers := settings.get("escalate")):
         return solver_of(dict(settings))
     whole = {key: settings[key] for key in escalation.KEYS if key in settings}
-    return Solver.escalating({name: solver_of(own) for name, own in tiers.items()}, **whole)
+    solvers = {name: solver_of(own) for name, own in tiers.items()}
+    return Solver.escalating(solvers, main_tier(tiers), **whole)
 
 
 def replay_stored(solver: Solver, params: Params, split: str, root: Path = Path()) -> None:

@@ -46,10 +46,11 @@ def _runs(params: Params, entry: str) -> list[Row]:
 
 
 def _tiers(params: Params, entry: str) -> Row:
-    whole = params.search_settings(entry) if entry in params.searches else {}
-    rivals = candidates(whole).values() or [whole]
-    named = {tier for own in rivals for tier in own.get("escalate", ())}
-    return {tier: params.searches[tier] for tier in sorted(named & params.searches.keys())}
+    whole = params.search_settings(entry if entry in params.searches else params.recommended)
+    rivals = candidates(whole)
+    named = {tier for own in rivals.values() or [whole] for tier in own.get("escalate", ())}
+    entries = (named & params.searches.keys()) - rivals.keys()
+    return {tier: params.searches[tier] for tier in sorted(entries)}
 
 
 _SEARCHING = Facts(sharded=True, solvers=_runs, borrowed=_tiers, imports=(ENGINE, "peft"))
