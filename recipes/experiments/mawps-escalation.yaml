@@ -2,7 +2,7 @@
 extends: mawps
 
 data.validation_size: 150
-data.test_size: 250
+data.test_size: 200
 data.limit: {train: 400, svamp: 200}
 
 rollouts:

@@ -93,7 +93,7 @@ def test_the_report_leads_with_conclusions_and_can_be_read_at_800_pixels(made_up
     assert "120 test problems" in page.text_content("main > p")
     explained = {term[:-1] for term in page.locator(".terms b").all_text_contents()}
     plain = {"run", "split", "id", "question", "answer given", "search", "verifier"}
-    plain |= {f"{level} %" for level in DIFFICULTIES}
+    plain |= {level + unit for level in DIFFICULTIES for unit in (" %", ", tokens")}
     assert {*page.locator("th").all_text_contents()} - plain <= explained
 
     page.set_viewport_size({"width": 800, "height": 900})

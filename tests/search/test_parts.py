@@ -61,7 +61,7 @@ def paraphrasing():
 def test_each_kind_of_merging_keeps_one_node_a_state(merge, states):
     searched, _ = paraphrasing().run("beam", width=4, merge=merge, merge_clusters=2)
     assert len(searched.root.children) == states
-    assert searched.redundancy[0] == 4 / states
+    assert searched.redundancy[0] == 4 / min(states, 3)  # two steps are identical
 
 
 @pytest.mark.parametrize(("rule", "value"), [("max", 0.7), ("mean", 0.5), ("min", 0.4)])

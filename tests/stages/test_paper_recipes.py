@@ -1,7 +1,6 @@
 """Each recipe that follows a paper runs to its report, shrunk to a tiny model."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -82,7 +81,10 @@ def test_a_recipe_runs_every_stage_and_reports_every_run(
     write_yaml(layout.PARAMS, params)
 
     for name, stage in read_stages(Path()).items():
-        if not re.match("inputs|validate@|validate-", name):
+        chooses_nothing = (
+            stage.script == "choose" and "choose" not in params["searches"][stage.entry]
+        )
+        if not (chooses_nothing or stage.script in ("inputs", "validate")):
             monkeypatch.setenv("DVC_STAGE", name)
             cli("stage", stage.script, stage.entry)
     assert json.loads(layout.METRICS.read_text()).keys() == evaluations(Params.load()).keys()

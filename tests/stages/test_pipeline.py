@@ -17,7 +17,7 @@ from branchwise.tables import load_table, write_table
 from branchwise.workspace import layout
 from branchwise.workspace.create import init
 from branchwise.workspace.editing import change_params
-from branchwise.workspace.params import Params, read_yaml
+from branchwise.workspace.params import Params
 from branchwise.workspace.run_plan import evaluations
 
 ANY_LABELS = {"alike_labels": "warn"}  # a random model may get nothing right
@@ -234,45 +234,6 @@ def test_alignment_runs_from_preference_pairs_to_mean_rewards(tmp_path, models):
     assert {"token-beam", "r1/search", "ppo/greedy"} <= metrics.keys()
     for found in metrics.values():
         assert found["accuracy"] is None and found["reward_low"] <= found["reward_high"]
-
-
-def at_toy_size(settings, model):
-    """A GPU recipe with a tiny model on torch, and small numbers."""
-    if not isinstance(settings, dict):
-        return settings[:1] if settings == [0, 1, 2] else settings
-    small = {"samples": 3, "n": 2, "beam": 2, "width": 2, "epochs": 1, "accumulation": 1}
-    small |= {"model": model, "backend": "torch", "dtype": "float32", "validation_size": 3}
-    small |= {"root_width": 4}
-    shrunk = {key: at_toy_size(value, model) for key, value in settings.items()}
-    return shrunk | {k: small[k] for k in small.keys() & shrunk if not isinstance(shrunk[k], dict)}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("recipe", "row"),
-    [
-        ("prontoqa", {"answer": [{"text": "It is so.\nThe answer is true.", "correct": True}]}),
-        ("fetch-gsm8k", {"answer": "It is 19.\n#### 19"}),
-        ("math", {"solution": "It is 19.\nSo $\\boxed{19}$."}),
-    ],
-    ids=["TS-LLM", "Fetch", "UVM"],
-)
-def test_each_papers_gpu_recipe_runs_at_toy_size(recipe, row, tmp_path, models):
-    init(tmp_path, recipe)
-    params = at_toy_size(read_yaml(tmp_path / "params.yaml"), str(models()[0]))
-    short = {"max_tokens": 16, "step_tokens": 4}
-    for settings in (params["search"], params["rollouts"]["sampling"]):
-        settings |= short
-    for entry in params["pairs"].values():
-        entry |= {"same_below": 1, "different_above": 1, "search": entry["search"] | short}
-    change_params(tmp_path, params | {"checks": ANY_LABELS})
-    for split, questions in (("train", QUESTIONS[:12]), ("test", QUESTIONS[12:15])):
-        rows = ({"question": question} | row for question in questions)
-        write_jsonl(tmp_path / params["data"]["files"][split], rows)
-    run("dvc", "repro", cwd=tmp_path)
-    metrics = json.loads((tmp_path / "reports/metrics.json").read_text())
-    assert [*metrics] == [*params["searches"]]
-    assert all(found["problems"] == 3 and found["tokens"] > 0 for found in metrics.values())
 
 
 def test_each_command_of_the_report_gives_the_accuracy_that_it_states(smoke, cli, tmp_path):

@@ -72,7 +72,7 @@ def store_pool(root, params, chance, score, seed=0):
     store(root, params, "majority", [[(a, None) for a in answers] for answers in pool])
     store(root, params, "weighted", scored)
     rollouts = [
-        {"question": str(number), "label": int(answer == "1"), "scores": [0.5, value]}
+        {"question": str(number), "label": int(answer == "1"), "steps": [0], "scores": [0.5, value]}
         for number, samples in enumerate(scored)
         for answer, value in samples
     ]

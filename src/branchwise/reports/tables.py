@@ -116,7 +116,7 @@ def tokens_by_difficulty(metrics: Named) -> Table:
         for n, run in metrics.items()
         if "tokens_by_difficulty" in run
     }
-    return [["run", *DIFFICULTIES]] + [
+    return [["run", *(f"{level}, tokens" for level in DIFFICULTIES)]] + [
         [name, *(f"{own[level]:.0f}" if level in own else "" for level in DIFFICULTIES)]
         for name, own in having.items()
     ]
