@@ -2,8 +2,9 @@
 
 python benchmarks/against_trl.py sft|grpo
 
-Each learning rate gets a pilot, on top of the time. The best then trains for the whole time, and of
-its checkpoints the best on validation is tested, greedily and beside the workspace's own runs.
+Each learning rate gets a pilot, on top of the time. The best then trains for the whole time. If it
+gets worse than its pilot, the next lower rate does so too. The checkpoint that is best on
+validation is tested, greedily and beside the workspace's own runs.
 """
 
 import argparse
@@ -116,9 +117,15 @@ def main() -> None:
             rate: trained(rate, PILOT_SHARE * seconds, 1, Path(scratch, str(rate)))
             for rate in RATES[method]
         }
-        rate = max(pilots, key=lambda rate: max(pilots[rate].values()))
-        scores = pilots[rate] | trained(rate, seconds, CHECKPOINTS, Path(scratch, "whole"))
-        tested = rows(max(scores, key=scores.__getitem__), "test")
+        first = max(pilots, key=lambda rate: max(pilots[rate].values()))
+        runs = dict(pilots)
+        for rate in sorted((one for one in pilots if one <= first), reverse=True):
+            whole = trained(rate, seconds, CHECKPOINTS, Path(scratch, f"whole-{rate}"))
+            runs[rate] = pilots[rate] | whole
+            if max(whole.values()) >= max(pilots[rate].values()):
+                break
+        _, rate, best = max((s, r, one) for r, own in runs.items() for one, s in own.items())
+        tested = rows(best, "test")
     figures: Row = {"learning_rate": rate, "accuracy": fmean(map(MEASURES["accuracy"], tested))}
     for run in ("untouched", params.recommended):
         theirs = difference(tested, load_rows(layout.RUNS / run), MEASURES["accuracy"])

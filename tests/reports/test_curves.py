@@ -231,14 +231,19 @@ def test_a_replay_gives_what_the_live_run_gives(models, stored, settings, share,
     st.lists(st.tuples(st.integers(-1, 2), st.sampled_from([0, 0.25, 1])), min_size=1, max_size=20),
     st.sampled_from(["beta", "window"]),
     st.integers(2, 3),
+    st.sampled_from([0.7, None]),
 )
-def test_replayed_stops_are_those_of_the_live_rule(drawn, rule, step):
-    settings = SearchSettings(early_stop=rule, wave=step, window=step, stop_confidence=0.7)
+def test_replayed_stops_are_those_of_the_live_rule(drawn, rule, step, least):
+    settings = SearchSettings(early_stop=rule, wave=step, window=step, stop_confidence=least)
     party, weights = (np.array([column]) for column in zip(*drawn, strict=True))
     answers = [None if one < 0 else str(one) for one in party[0]]
     looks = range(wave_size(settings), len(drawn), wave_size(settings))
-    settled = (n for n in looks if is_settled(answers[:n], weights[0, :n], str.__eq__, settings))
-    stops = beta_stops(party, weights, settings) if rule == "beta" else window_stops(party, step)
+    settled = (
+        n for n in looks if is_settled(answers[:n], weights[0, :n], str.__eq__, settings, 20)
+    )
+    stops = (
+        beta_stops(party, weights, settings, 20) if rule == "beta" else window_stops(party, step)
+    )
     assert stops.tolist() == [next(settled, len(drawn))]
 
 

@@ -9,7 +9,8 @@ from tiny import QUESTIONS
 
 from branchwise import Problem, Solver
 from branchwise.models.loading import load_model
-from branchwise.search.stopping import lead_probability
+from branchwise.search.stopping import is_settled, lead_probability
+from branchwise.search.tree_settings import TreeSettings
 
 
 def drawn(answers, method="sample", values=None, **settings):
@@ -40,7 +41,9 @@ def test_the_beta_rule(answers, settings, expected):
 
 def test_the_beta_rule_counts_a_verifiers_weights():
     values = {"a.": 1.0, "b.": 0.0}
-    assert drawn("ab", values=values, early_stop="beta", wave=1)[0] == "abababa"
+    assert (
+        drawn("ab", values=values, early_stop="beta", wave=1, stop_confidence=0.95)[0] == "abababa"
+    )
     assert drawn("ab", values=values, early_stop="beta", aggregate="majority")[1] == 20
 
 
@@ -83,3 +86,11 @@ def test_only_the_end_of_a_rollout_votes_even_beyond_the_depth():
     model = Scripted({"": ["a"], "a": ["b"], "b": ["c."]}, {})
     _, solutions = model.run("sample", score_range=None, early_stop="window", window=2, depth=1)
     assert len(solutions) == 2
+
+
+def test_a_weighted_vote_of_low_scores_ends_before_its_last_sample_unless_told_otherwise():
+    def is_over(drawn, **given):
+        settings = TreeSettings(early_stop="beta", **given)
+        return is_settled(["a"] * drawn, [0.05] * drawn, str.__eq__, settings, 32)
+
+    assert not is_over(4) and is_over(16) and not is_over(30, stop_confidence=0.95)

@@ -10,7 +10,7 @@ from branchwise.files import Row
 from branchwise.reports.curves import NO_PARTY, Weigh, parties_of
 from branchwise.reports.statistics import Groups, accuracy_interval
 from branchwise.search.settings import SearchSettings
-from branchwise.search.stopping import lead_probability
+from branchwise.search.stopping import lead_probability, needed_lead
 from branchwise.search.voting import Equivalent, vote
 from branchwise.tasks.samples import Sample
 
@@ -30,12 +30,15 @@ def adaptive_points(
         if samples:
             party[number] = parties_of(samples[:most], equivalent)
             scores[number] = [sample.score or 0.0 for sample in samples[:most]]
+    sizes = [n for n in range(4, most + 1) if n == most or n.bit_count() == 1]
     stops = {
-        "majority-beta": beta_stops(party, np.ones_like(scores), settings),
-        "majority-window": window_stops(party, settings.window),
+        "majority-beta": dict.fromkeys(sizes, beta_stops(party, np.ones_like(scores), settings)),
+        "majority-window": dict.fromkeys(sizes, window_stops(party, settings.window)),
     }
     if any(sample.score is not None for own in problems for sample in own):
-        stops["weighted-beta"] = beta_stops(party, scores.clip(0, 1), settings)
+        stops["weighted-beta"] = {
+            n: beta_stops(party[:, :n], scores[:, :n].clip(0, 1), settings, n) for n in sizes
+        }
 
     @functools.cache
     def is_right(number: int, drawn: int, weighted: bool) -> bool:
@@ -44,8 +47,8 @@ def adaptive_points(
         return won is not None and bool(problems[number][won].correct)
 
     rows = []
-    for rule, own in stops.items():
-        for n in (n for n in range(4, most + 1) if n == most or n.bit_count() == 1):
+    for rule, by_size in stops.items():
+        for n, own in by_size.items():
             drawn = [*enumerate(np.minimum(own, n).tolist())]
             solved = [is_right(*one, rule.startswith("weighted")) for one in drawn]
             low, high = accuracy_interval(solved, groups)
@@ -58,7 +61,9 @@ def adaptive_points(
     return rows
 
 
-def beta_stops(party: np.ndarray, weights: np.ndarray, settings: SearchSettings) -> np.ndarray:
+def beta_stops(
+    party: np.ndarray, weights: np.ndarray, settings: SearchSettings, weighted_of: int | None = None
+) -> np.ndarray:
     """The samples that each problem draws. It is the twin of `is_settled`, for all at once."""
     rows, size = np.arange(len(party)), party.shape[1]
     totals = np.zeros((len(party), party.max(initial=0) + 2))
@@ -69,7 +74,8 @@ def beta_stops(party: np.ndarray, weights: np.ndarray, settings: SearchSettings)
         second = np.where(own == leader, second, np.maximum(second, np.minimum(first, after)))
         leader, first = np.where(after > first, own, leader), np.maximum(first, after)
         if n % settings.wave == 0:
-            stops[(stops > n) & (lead_probability(first, second) >= settings.stop_confidence)] = n
+            needed = needed_lead(settings, n, weighted_of)
+            stops[(stops > n) & (lead_probability(first, second) >= needed)] = n
     return stops
 
 

@@ -1,5 +1,6 @@
 """Stopping early, once more samples are unlikely to change the vote."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from branchwise.search.tree_settings import TreeSettings
 from branchwise.search.voting import parties
 
+USUAL_LEAD, FIRST_LEAD = 0.95, 0.9
+
 
 def is_settled(
     answers: Sequence[str | None],
     weights: Sequence[float],
     equivalent: Callable[[str, str], bool],
     settings: TreeSettings,
+    weighted_of: int | None = None,
 ) -> bool:
     """`answers` are in the order of their drawing, and each has a weight from 0 to 1."""
     if settings.early_stop == "window":
@@ -21,7 +25,17 @@ def is_settled(
         windows = (answers[end - size : end] for end in range(size, len(answers) + 1, size))
         return any(_unanimous(window, equivalent) for window in windows)
     lead = lead_probability(*top_votes(answers, weights, equivalent))
-    return bool(lead >= settings.stop_confidence)
+    return bool(lead >= needed_lead(settings, len(answers), weighted_of))
+
+
+def needed_lead(settings: TreeSettings, drawn: int, weighted_of: int | None) -> float:
+    """`weighted_of` is the most samples of a vote that scores weigh.
+
+    Low scores would never reach a fixed threshold, so that hard problems drew every sample.
+    """
+    if settings.stop_confidence or not weighted_of:
+        return settings.stop_confidence or USUAL_LEAD
+    return FIRST_LEAD - (FIRST_LEAD - 0.5) * math.sqrt(min(drawn / weighted_of, 1))
 
 
 def top_votes(

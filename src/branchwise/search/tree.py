@@ -237,16 +237,22 @@ class Tree:
         if self.settings.early_stop == "none" or not self.answers or self._settled:
             return self._settled
         if self._count_new_votes():
-            self._settled = is_settled(*self.votes(), self.settings)
+            is_vote = declared(self.settings.method).independent
+            weighted_of = self.settings.n if is_vote and not self._counts_votes else None
+            self._settled = is_settled(*self.votes(), self.settings, weighted_of)
         return self._settled
 
     def votes(self) -> tuple[list[str | None], list[float], Callable[[str, str], bool]]:
         """The answers of the ended paths, their weights, and what counts as one answer."""
         assert self.answers
         self._count_new_votes()
-        by_count = self.aggregation == "majority" or not self.has_verifier
+        by_count = self._counts_votes
         weights = [1.0 if by_count else self.probability(node.value) for node in self._stated]
         return [*self._stated.values()], weights, self.answers.equivalent
+
+    @property
+    def _counts_votes(self) -> bool:
+        return self.aggregation == "majority" or not self.has_verifier
 
     def _count_new_votes(self) -> int:
         assert self.answers

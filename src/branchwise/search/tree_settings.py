@@ -125,8 +125,9 @@ class TreeSettings(Settings):
     # Stopping once the vote is settled
     early_stop: Literal["none", "beta", "window"] = "none"
     """The rule that ends a search once its vote is settled."""
-    stop_confidence: float = Field(0.95, gt=0.5, lt=1)
-    """For `beta`, the probability needed that the leading answer would stay ahead."""
+    stop_confidence: float | None = Field(None, gt=0.5, lt=1)
+    """For `beta`, the probability needed that the leading answer would stay ahead. Unset, it is
+    0.95, and in a weighted vote of `n` samples it falls from 0.9 to 0.5 as those are drawn."""
     wave: PositiveInt = 2
     """For `beta`, the number of solutions drawn between two looks at the vote."""
     window: int = Field(5, ge=2)
