@@ -104,6 +104,8 @@ class Findings:
         """Of each escalation whose first and last tier are runs of their own."""
         for name, run in self.metrics.items():
             ends = [*run.get("tiers", ())][:: max(len(run.get("tiers", ())) - 1, 1)]
+            if run.get("withheld"):  # which chance would not
+                continue
             is_candidate = {*ends} & {*run.get("choices", ())}
             if (
                 ends
@@ -185,7 +187,7 @@ class Findings:
 
     def _passes(self) -> list[float]:
         """From a pool that cost about as much as the main run, or none."""
-        for name in self.comparable:
+        for name in self.comparable if "tiers" not in self.metrics[self.main] else ():
             if self.metrics[name]["tokens"] >= self.metrics[self.main]["tokens"] / 2:
                 points = load_curves(self.folders[name])
                 if passes := [point["accuracy"] for point in points if point["rule"] == "pass"]:
