@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -22,6 +23,13 @@ LONGEST = ("test_two_workers", "test_new_weights")
 def pytest_collection_modifyitems(items):
     """The longest tests start early, or one core would wait for the other at the end."""
     items.sort(key=lambda item: not item.name.startswith(LONGEST))
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Closing a model collects garbage, which would walk over all that was ever imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from branchwise.runtime.shards import training_rank
 Row = dict[str, Any]
 
 LEAST_MEMOISED_BYTES = 8 << 20  # of a file whose hash is worth remembering
+PINNED = "pinned-"  # begins the name of a link to weights on the Hub
 
 
 @contextmanager
@@ -40,7 +41,8 @@ def _follow_umask(draft: Path) -> None:
     """safetensors writes files that only their owner can read. Its folder shows what is wanted."""
     if draft.is_dir():
         for file in draft.rglob("*.safetensors"):
-            file.chmod(draft.stat().st_mode & 0o666)
+            if not file.is_symlink():
+                file.chmod(draft.stat().st_mode & 0o666)
 
 
 def check_empty(folder: Path) -> None:
@@ -114,10 +116,16 @@ def fingerprint(*parts: Any, memo: Path | None = None) -> str:
             digest.update(json.dumps(part, sort_keys=True, default=dict).encode())
             continue
         for file in sorted(part.rglob("*")) if part.is_dir() else [part]:
-            if file.is_file() and file.suffix != ".pyc" and file.name != ".gitignore":
+            if is_content(file):
                 digest.update(file.relative_to(part).as_posix().encode())
                 digest.update(_file_hash(file, memo))
     return digest.hexdigest()[:16]
+
+
+def is_content(file: Path) -> bool:
+    """A link to pinned weights is not, as the index beside it says which they are."""
+    is_link = file.name.startswith(PINNED) and file.is_symlink()
+    return file.is_file() and not (is_link or file.suffix == ".pyc" or file.name == ".gitignore")
 
 
 def _file_hash(file: Path, memo: Path | None) -> bytes:

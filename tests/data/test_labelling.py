@@ -245,6 +245,9 @@ def test_labelled_pairs_are_read_however_their_labels_are_spelled(tmp_path):
     file.write_text("a,b,label\nx,y,3\n")
     with pytest.raises(InputError, match="from 0 to 1"):
         read_pairs(file)
+    write_jsonl(file := tmp_path / "pairs.jsonl", [{"a": "x", "b": None, "label": 1}])
+    with pytest.raises(InputError, match="nothing in the column `b`"):
+        read_pairs(file)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls"])

@@ -1,22 +1,22 @@
 """What makes a CPU fast, each against the plain way."""
 
-import os
 import random
 import shutil
-import sys
 from array import array
 
 import pytest
 import tiny
 import torch
 from commands import run
+from peft import LoraConfig, get_peft_model
+from scipy.linalg import hadamard
 from test_engine import count_forwarded
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
 from branchwise import InputError, Solver
 from branchwise.engine.attention import BlockLayout, Pending, Scoring
 from branchwise.engine.cache import CachedRunner
-from branchwise.engine.cpu import int8, native, tuning
+from branchwise.engine.cpu import elementwise, int8, products, simd, tuning
 from branchwise.engine.cpu.attention import NativeLayout
 from branchwise.engine.cpu.blocks import NativeBlock, fused_pools
 from branchwise.engine.cpu.linear import PackedMatrix
@@ -25,7 +25,8 @@ from branchwise.engine.slot_tables import SlotTables, runs_of
 from branchwise.engine.speculation import Speculator
 from branchwise.engine.survey import empty_pools
 from branchwise.engine.trie import Cursor, Meter
-from branchwise.models.loading import Loading, has_bfloat16, load_model, pick_dtype
+from branchwise.models.adapters import is_plain_lora
+from branchwise.models.loading import Loading, has_bfloat16, load_model, load_tokenizer, pick_dtype
 
 CPU = torch.device("cpu")
 TOKENS = [*range(5, 25)]
@@ -85,28 +86,45 @@ def int8_error():
     return float((found - layer(inputs)).norm() / layer(inputs).norm())
 
 
-def test_rotation_keeps_precision_beside_an_outlier_with_or_without_a_compiler(monkeypatch):
-    assert (error := int8_error()) < 0.025
-    monkeypatch.setattr(int8, "library", lambda: None)
-    assert int8_error() == pytest.approx(error, rel=0.01)
-    monkeypatch.setattr(int8, "ROTATED_TOGETHER", 1)
-    assert error < 0.8 * int8_error()
+def test_rotation_keeps_precision_beside_an_outlier():
+    assert int8_error() < (0.015 if simd.HAS_VNNI else 0.025)
 
 
-@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rounding_agrees_with_a_plain_rotation(dtype):
+    torch.manual_seed(0)
+    rows = torch.randn(5, 100).to(dtype)
+    integers, scales = int8.quantised(rows.split(3), 127, products.OFFSET)
+    padded = torch.nn.functional.pad(rows.float(), (0, 28)).view(5, 2, 64)
+    rotated = (padded @ torch.tensor(hadamard(64)).float() / 8).flatten(1)
+    torch.testing.assert_close(scales, rotated.abs().amax(dim=1) / 127)
+    assert (integers.float() - products.OFFSET - rotated / scales[:, None]).abs().max() < 0.501
+
+
+@pytest.mark.skipif(not simd.HAS_AVX2, reason="needs AVX2")
 @pytest.mark.parametrize(
-    ("rows", "width", "outputs"), [(1, 4, 16), (3, 320, 48), (8, 8192, 32), (131, 36, 400)]
+    ("rows", "width", "outputs"), [(1, 64, 64), (3, 320, 192), (131, 8192, 64), (11, 128, 448)]
 )
 def test_both_products_give_the_exact_sums_even_of_the_largest_bytes(rows, width, outputs):
     torch.manual_seed(0)
+    most = int8.LARGEST_WEIGHT
     inputs = torch.randint(256, (rows, width), dtype=torch.uint8)
-    weights = torch.randint(-63, 64, (outputs, width), dtype=torch.int8)
-    inputs[-1], weights[0], weights[-1] = 255, 63, -63
-    bias = torch.randint(-999, 999, (outputs,)).float()
-    expected = (inputs.long() @ weights.long().T).float() + bias
-    for product in (int8.PanelProduct(weights, bias), int8.OneDnnProduct(weights, bias)):
-        assert torch.equal(product(inputs), expected)
-        assert torch.equal(product.weights(), weights)
+    weights = torch.randint(-most, most + 1, (outputs, width), dtype=torch.int8)
+    inputs[-1], weights[0], weights[-1] = 255, most, -most
+    by_row, by_output = (2.0 ** torch.randint(-3, 3, (count,)) for count in (rows, outputs))
+    sums = (inputs.long() - products.OFFSET) @ weights.long().T
+    expected = sums.float() * by_row[:, None] * by_output
+    ours = int8.PanelProduct(weights.clone(), by_output)
+    assert torch.equal(ours(inputs, by_row), expected) and torch.equal(ours.weights(), weights)
+    theirs = int8.OneDnnProduct(weights, by_output)  # which takes the offset back in float32
+    torch.testing.assert_close(theirs(inputs, by_row), expected, rtol=1e-6, atol=256)
+    assert torch.equal(theirs.weights(), weights)
+
+
+def test_the_gate_agrees_over_the_whole_range_of_floats():
+    gates = torch.tensor([[-1e30, -200, -88, -20, -1, 0, 1e-8, 0.3, 7, 88, 200, 1e30] * 7])
+    elementwise.swiglu(torch.stack([gates, torch.ones_like(gates)], 1), found := gates.clone())
+    torch.testing.assert_close(found, torch.nn.functional.silu(gates))
 
 
 @pytest.mark.parametrize(("outputs", "width"), [(50, 64), (48, 66)])
@@ -118,11 +136,11 @@ def test_int8_takes_shapes_that_do_not_fill_panels(outputs, width):
 
 
 @pytest.mark.slow
-def test_int8_does_not_overflow_on_a_processor_without_vnni():
-    code = "import test_cpu as t; t.int8.has_vnni = lambda: {}; print(t.int8_error())"
-    older = {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
-    careful, careless = (run("python", "-c", code.format(b), **older).stdout for b in (False, True))
-    assert float(careful) < 0.025 < float(careless)
+@pytest.mark.skipif(not simd.HAS_AVX2, reason="needs AVX2")
+def test_the_kernels_agree_on_a_processor_with_only_avx2():
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    chosen = "both_products or outlier or plain_rotation or (native_attention and 1)"
+    assert "passed" in run("python", "-m", "pytest", __file__, "-k", chosen, **older).stdout
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -165,28 +183,18 @@ def test_in_int8_a_sequence_has_the_same_logits_alone_in_a_batch_and_token_by_to
     assert torch.equal(stepwise[-1][0], together)
 
 
-def test_without_a_compiler_it_says_so_once_and_gives_the_same_answers(models, monkeypatch, capsys):
-    def solutions():
-        result = Solver(*models(), max_tokens=12).solve(tiny.QUESTIONS[0])
-        return [one.solution for one in result.candidates]
-
-    fast = solutions()
-    monkeypatch.setenv("CC", "false")
-    native.library.cache_clear()
-    try:
-        assert solutions() == fast and capsys.readouterr().err.count("C compiler") == 1
-    finally:
-        native.library.cache_clear()
-
-
-def test_auto_is_int8_only_for_a_large_model_of_a_known_family(models, any_size, monkeypatch):
-    monkeypatch.setattr(tuning, "has_vnni", lambda: True)
-    assert not Solver(models()[0], dtype="auto").engine.policy.runner.int8
+@pytest.mark.parametrize("dtype", [None, "auto"])
+def test_int8_is_the_default_only_for_a_large_model_of_a_known_family(
+    models, any_size, monkeypatch, dtype
+):
+    monkeypatch.setattr(tuning, "HAS_AVX2", True)
+    assert not Solver(models()[0], dtype=dtype).engine.policy.runner.int8
     assert not tuning.suits_int8(AutoConfig.for_model("gemma2"))
     monkeypatch.setattr(tuning, "LEAST_INT8_WIDTH", 32)
-    assert [one.int8 for one in Solver(*models(), dtype="auto").engine.runners] == [True, False]
-    monkeypatch.setattr(tuning, "has_vnni", lambda: False)
-    assert not Solver(models()[0], dtype="auto").engine.policy.runner.int8
+    assert [one.int8 for one in Solver(*models(), dtype=dtype).engine.runners] == [True, False]
+    assert not Solver(models()[0], dtype="float32").engine.policy.runner.int8
+    monkeypatch.setattr(tuning, "HAS_AVX2", False)
+    assert not Solver(models()[0], dtype=dtype).engine.policy.runner.int8
 
 
 def test_guesses_follow_the_longest_match_and_go_where_they_are_likeliest():
@@ -221,34 +229,39 @@ def test_auto_loads_in_bfloat16_where_the_processor_has_it():
     assert is_half == bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-@pytest.mark.skipif(not int8.has_vnni(), reason="without VNNI, weights have only 7 bits")
-@torch.inference_mode()
-def test_int8_stays_near_float32_beside_an_outlier(monkeypatch):
-    torch.manual_seed(0)
-    inputs = torch.randn(1, 5, 256)
-    inputs[..., 7] = 100
-    errors = []
-    for together in (1, 64):
-        monkeypatch.setattr(int8, "ROTATED_TOGETHER", together)
-        torch.manual_seed(1)
-        expected = (layer := torch.nn.Linear(256, 256))(inputs)
-        found = int8.Int8Matrix(layer.weight.detach(), layer.bias.detach())(inputs)
-        errors.append(float((found - expected).norm() / expected.norm()))
-    assert errors[1] < 0.015 and errors[1] < 0.7 * errors[0]
+@pytest.mark.slow
+def test_damaged_kernels_are_compiled_again_and_torch_keeps_its_threads(tmp_path):
+    code = (
+        "import torch; from branchwise.engine.cpu.elementwise import swiglu;"
+        "torch.set_num_threads(1); swiglu(torch.ones(1, 2, 1), out := torch.zeros(1, 1));"
+        "print(f'{out.item():.3f}', torch.get_num_threads())"
+    )
+    for damaged in ("*.nbc", "*.nbi", None):
+        found = run("python", "-c", code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_NUM_THREADS="2")
+        assert found.stdout.split() == ["0.731", "1"]
+        if damaged:
+            (file,) = tmp_path.rglob(damaged)
+            file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
 
 
-@pytest.mark.parametrize("share", [0, 0.5])
-def test_a_damaged_kernel_file_is_built_again(tmp_path, monkeypatch, share):
-    (source := tmp_path / "k.c").write_text("int seven(void) { return 7; }")
-    monkeypatch.setattr(native, "SOURCE", source)
-    monkeypatch.setattr(native, "user_cache_path", lambda _: tmp_path / "first")
-    if not native.library.__wrapped__():
-        pytest.skip("needs a C compiler")
-    (built,), folder = (tmp_path / "first").iterdir(), tmp_path / "second"
-    folder.mkdir()
-    (folder / built.name).write_bytes(built.read_bytes()[: int(share * built.stat().st_size)])
-    monkeypatch.setattr(native, "user_cache_path", lambda _: folder)
-    assert native.library.__wrapped__().seven() == 7
+@pytest.mark.parametrize("kind", [{}, {"use_rslora": True}, {"use_dora": True}])
+@torch.no_grad()
+def test_an_adapter_in_int8_is_its_merged_model_in_int8(models, any_size, tmp_path, kind):
+    base, adapter, merged = (tmp_path / name for name in ("base", "adapter", "merged"))
+    load_model(models()[0]).bfloat16().save_pretrained(base)
+    config = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", lora_alpha=24, **kind)
+    adapted = get_peft_model(load_model(base), config)
+    for weight in (w for name, w in adapted.named_parameters() if "lora_B" in name):
+        weight.normal_(std=0.05)
+    adapted.save_pretrained(adapter)
+    adapted.merge_and_unload().save_pretrained(merged)
+    logits = []
+    for folder in (base, adapter, merged):
+        load_tokenizer(models()[0]).save_pretrained(folder)
+        runner = Solver(folder, dtype="int8").engine.policy.runner
+        logits.append(runner.logits([Cursor(TOKENS, Meter())]))
+    assert torch.equal(*logits[1:]) and not torch.allclose(*logits[:2], atol=0.01)
+    assert is_plain_lora(adapter) == ("use_dora" not in kind)
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "smollm3"])

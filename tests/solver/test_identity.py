@@ -20,6 +20,7 @@ HARMLESS = SolverSettings.marked(Harmless)
 # For the settings of which no other value can be guessed from the type.
 OTHER = {"method": "dfs", "backend": "vllm", "calibration": (1, 2, 3), "verifier": ("prompted",)}
 OTHER |= {"outcome_verifier": "prompted", "options": {"a": 1}, "backend_options": {"a": 1}}
+OTHER |= {"dtype": "float16"}  # unset, it is float32 here
 OTHER |= {"final": "End", "examples": (Example(question="q", solution="s"),)}
 HARMLESS_VALUES = {"batch": 1, "cache": False, "cache_mb": 1, "device": "cpu", "free_rows": 16}
 HARMLESS_VALUES |= {"device_map": "auto", "verifier_devices": "cpu", "keep_draws": "draws"}

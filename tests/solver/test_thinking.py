@@ -18,7 +18,7 @@ from branchwise.cli.options import workspace_for
 from branchwise.cli.solvers import build_solver
 from branchwise.engine.cache import CachedRunner
 from branchwise.search.declaration import METHODS
-from branchwise.search.node import Value
+from branchwise.search.node import Step, Value
 from branchwise.server.texts import Parted
 from branchwise.solver import thinking_exit
 from branchwise.stages.trial import run_trial
@@ -222,6 +222,14 @@ def test_a_trace_that_is_drawn_in_parts_is_the_one_that_is_drawn_whole(models):
         for own in (solver, solver.variant(least_thinking=30))
     )
     assert whole == parts and any("\n" in text.strip() for text in whole)
+
+
+def test_the_cache_keeps_a_trace_between_its_parts(models):
+    solver = Solver(models()[0], method="sample", n=1, thinking_exit="agreement", step_tokens=4)
+    search = solver.search(tree := solver.tree(tiny.QUESTIONS[0]))
+    assert next(search).draws
+    search.send([[Step((7, 8), "ab", closed=False)]])
+    assert [*tree.root.step.tokens, 7, 8] in tree.live_paths()
 
 
 def test_full_thinking_replays_a_recorded_trace(reciter, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 from branchwise import InputError, Problem
 from branchwise.tasks.cells import Columns
 from branchwise.tasks.reading import HubSource, read_problems
+from branchwise.tasks.records import record_of
 from branchwise.tasks.registry import TaskSettings, load_task
 
 ROWS = [("Name it, quickly; now", "007"), ('Say "half"', "1/2"), ("Größe?\nTwo lines", "None")]
@@ -242,11 +243,18 @@ def test_a_column_of_prose_is_not_dropped_in_silence(read, capsys):
     assert problem.question == f"q ({row['hint']})" and not capsys.readouterr().err
 
 
+def test_a_float64_gold_that_a_float32_could_hold_keeps_its_digits(read, tmp_path):
+    table = pa.table({"question": ["What is 1/32768?"], "answer": [2.0**-15]})
+    pq.write_table(table, tmp_path / "made")
+    assert float(read("problems.parquet", (tmp_path / "made").read_bytes())[0].gold) == 2.0**-15
+
+
 def test_a_float32_gold_is_the_number_that_was_typed(read, tmp_path):
     golds = pa.array([2.7, 123456792.0], pa.float32())
     pq.write_table(pa.table({"question": ["q", "r"], "answer": golds}), tmp_path / "made")
     problems = read("problems.parquet", (tmp_path / "made").read_bytes())
     assert [problem.gold for problem in problems] == ["2.7", "123456792.0"]
+    assert record_of("a row", {"answer": golds[0].as_py()}).cells == {"answer": 2.7}
 
 
 def test_a_spreadsheet_with_a_title_and_an_empty_row(read, tmp_path):

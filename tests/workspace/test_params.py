@@ -25,7 +25,8 @@ def test_every_recipe_is_valid_and_gives_dvc_a_graph(recipe, workspace):
 
     YAML().dump(recipe_params(recipe), workspace / "params.yaml")
     params = Params.load(workspace / "params.yaml")
-    known = {f"data/raw/{name}" for name in [*BENCHMARK_FILES, "problems.csv"]}
+    made = ["problems.csv", "gsm-plus/validation.jsonl", "gsm-plus/test.jsonl"]
+    known = {f"data/raw/{name}" for name in [*BENCHMARK_FILES, *made]}
     assert {*params.data.files.values()} <= known
     with Repo(str(workspace)) as repo:
         stages = {stage.name for stage in repo.index.graph}

@@ -16,7 +16,8 @@ from branchwise.search.confidence import confidence, fit_calibration
 from branchwise.search.settings import SearchSettings
 from branchwise.solver.escalation import moves_on
 from branchwise.solver.goals import Goal
-from branchwise.solver.results import Candidate, Result
+from branchwise.solver.results import Candidate
+from branchwise.solver.resuming import solve_showing_progress
 from branchwise.solver.solver import Question, Solver
 from branchwise.solver.thinking_exit import CUE
 from branchwise.solver.tiers import ascents
@@ -93,15 +94,6 @@ def _point(settings: Row, right: Iterable[Any], tokens: Iterable[float]) -> Poin
     return Point(settings, np.array([*right], dtype=float), sampled, sampled)
 
 
-def _solved(solver: Solver, problems: Sequence[Problem], label: str) -> list[Result]:
-    results = {}
-    with progress(label, len(problems)) as advance:
-        for index, result in solver.as_completed(problems):
-            results[index] = result
-            advance()
-    return [results[index] for index in range(len(problems))]
-
-
 def _escalations(
     solver: Solver, problems: Sequence[Problem], prices: Mapping[str, float]
 ) -> tuple[list[Point], dict[str, list[float]]]:
@@ -140,7 +132,7 @@ def _escalations(
 def _exits(solver: Solver, problems: Sequence[Problem]) -> list[Point]:
     """Replayed from the answers that were forced along each whole trace."""
     unasked = Candidate("", None, None, False)
-    results = _solved(solver, problems, "forcing answers")
+    results = solve_showing_progress(solver, problems, "forcing answers")
     traces = [next(iter(result.candidates), unasked) for result in results]
     answers = {(at, look["answer"]) for at, one in enumerate(traces) for look in one.looks or ()}
     forced = [(at, answer) for at, answer in answers if answer is not None]
@@ -177,7 +169,11 @@ def _stops(solver: Solver, problems: Sequence[Problem]) -> list[Point]:
         solver = solver.with_store(solver.store or solver.models.store_in(Path(scratch)))
         for rule in rules:
             own = solver.variant(**rule)
-            results = own.solve_many(problems) if points else _solved(own, problems, "voting")
+            results = (
+                own.solve_many(problems)
+                if points
+                else solve_showing_progress(own, problems, "voting")
+            )
             right = (one.correct for one in results)
             points.append(_point(rule, right, (one.tokens.sampled for one in results)))
     return points

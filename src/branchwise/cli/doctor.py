@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from branchwise.engine.cpu.tuning import has_fast_int8
+from branchwise.engine.cpu.simd import HAS_AVX2
 from branchwise.execution.doctor import examine
 from branchwise.models.loading import pick_device, pick_dtype
 
@@ -16,7 +16,7 @@ def run_doctor() -> bool:
     device = pick_device("auto")
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     auto = pick_dtype("auto", device)
-    if device.type == "cpu" and has_fast_int8():
+    if device.type == "cpu" and HAS_AVX2:
         auto = f"int8 for Llama, Mistral and Qwen, and else {auto}"
     print(f"torch {torch.__version__} on {name}, where dtype=auto is {auto}.")
     all_agree = True

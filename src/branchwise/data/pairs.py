@@ -20,8 +20,9 @@ from branchwise.search.requests import Draw, Likelihood, Sample, Search
 from branchwise.search.tree import Tree
 from branchwise.solver.resuming import journalled
 from branchwise.solver.solver import Solver
+from branchwise.tasks.cells import cell, text_of
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.records import column_key, read_table
+from branchwise.tasks.records import read_table
 
 Pair = tuple[Node, Node]
 _COLUMNS = ("a", "b", "label")
@@ -60,8 +61,8 @@ def read_pairs(path: Path) -> list[Row]:
     """Pairs of steps that someone else has labelled."""
     rows = []
     for record in read_table(path, _COLUMNS):
-        cells = {column_key(name): str(value).strip() for name, value in record.cells.items()}
-        if missing := [name for name in _COLUMNS if not cells.get(name)]:
+        cells = {name: text_of(record, cell(record, name, None, [name])) or "" for name in _COLUMNS}
+        if missing := [name for name in _COLUMNS if not cells[name]]:
             raise InputError(f"{record.place}: it has nothing in the column `{missing[0]}`")
         label = _LABELS.get(cells["label"].lower(), cells["label"].replace(",", "."))
         if not re.fullmatch(r"0(\.\d+)?|1(\.0*)?", label):

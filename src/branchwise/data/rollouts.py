@@ -121,9 +121,11 @@ class _Sampler:
 
     def _branched(self, tree: Tree) -> Search[list[Node]]:
         """From steps with at least two more after them, so that the new siblings are unfinished."""
+        if not self.branches or tree.tokens_left <= 0:
+            return []
         inner = (node.parent for node in tree.nodes if node.expandable and node.depth > 1)
         starts = [*{node.state: node for node in inner if node}.values()]
-        if not (starts and self.branches and tree.tokens_left > 0):
+        if not starts:
             return []
         picks = random.Random(tree.root.key).choices(starts, k=math.ceil(self.branches / 2))
         supply = Supply(tree, self.solver.engine, self.solver.store, looks_ahead=False)

@@ -45,6 +45,7 @@ from branchwise.engine.settings import EngineSettings
 from branchwise.engine.stock_cache import StockCacheRunner
 from branchwise.engine.survey import Unfit, position_switch
 from branchwise.errors import InputError
+from branchwise.models.adapters import is_plain_lora, merge_when_read
 from branchwise.models.cards import VerifierCard, policy_identity, vocabulary_fingerprint
 from branchwise.models.identity import weights_signature
 from branchwise.models.loading import (
@@ -239,12 +240,8 @@ def _local_model(
 def _runs_in_int8(
     policy: str, verifiers: Sequence[str], device: torch.device, settings: EngineSettings
 ) -> bool:
-    if (
-        settings.dtype != "auto"
-        or not settings.cache
-        or settings.device_map
-        or device.type != "cpu"
-    ):
+    may = settings.cache and not settings.device_map and device.type == "cpu"
+    if settings.dtype not in (None, "auto") or not may:
         return settings.dtype == "int8"
     base = adapter_chain(policy)[0]
     others = (adapter_chain(Path(name, BACKBONE))[0] for name in verifiers)
@@ -256,7 +253,8 @@ def _before_int8(policy: str, verifiers: Sequence[str], settings: EngineSettings
     """The precision to load in. Fused blocks are rounded one by one, from how they are stored."""
     base, *adapters = adapter_chain(policy)
     is_fused = load_config(base, settings.trust_remote_code).model_type in FAMILIES
-    return "auto" if is_fused and not (adapters or verifiers) else "float32"
+    is_lean = is_fused and settings.cache and not verifiers and all(map(is_plain_lora, adapters))
+    return "auto" if is_lean else "float32"
 
 
 def _load_own(
@@ -277,6 +275,11 @@ def _load_own(
     check_fit_on_cpu(held.values(), any(one.trust_remote_code for one in loadings.values()))
     bases, models = {}, {}
     for name, (base, *adapters) in chains.items():
+        if loadings[name].dtype == "auto":
+            models[name] = load_model(base, loadings[name])
+            for adapter in adapters:
+                merge_when_read(models[name], adapter)
+            continue
         if users[roots[name]] == 1:
             models[name] = load_model(folders[name], loadings[name], with_lm_head=name == policy)
             continue

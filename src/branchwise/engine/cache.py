@@ -28,8 +28,8 @@ from branchwise.runtime.process import return_free_memory
 from branchwise.verifiers.features import Forecast, Trace
 
 # Dead entries stay until the pool is full, so a pool far above the need is memory wasted.
-FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 256 << 20, 1 << 14
-GPU_FIRST_POOLS = 16  # there, a pool that grows has its graphs recorded again
+FIRST_POOL_BYTES, FIRST_POOL_SLOTS = 64 << 20, 1 << 14
+GPU_FIRST_POOLS = 64  # there, a pool that grows has its graphs recorded again
 HEADROOM = 1.5  # of a grown pool over its live entries
 KEPT_SHARE = 0.75  # of the budget, after an eviction; the rest pays for the cost of sweeping
 # Positions. A GPU is waited for once a batch, and a CPU is fastest with one path in its own cache.
@@ -59,7 +59,7 @@ class CachedRunner(Runner):
         self._kept: list[torch.Tensor] = []  # once tapped: the layers' states, and a Forecast
         self.trie = TokenTrie()
         self.adopt(model)
-        first = min(FIRST_POOL_BYTES // self.slot_bytes, FIRST_POOL_SLOTS)
+        first = min(max(FIRST_POOL_BYTES // self.slot_bytes, 1), FIRST_POOL_SLOTS)
         self._grow(min(self._budget, first * (GPU_FIRST_POOLS if self._hidden.is_cuda else 1)))
 
     def adopt(self, model: Any) -> None:
@@ -189,7 +189,7 @@ class CachedRunner(Runner):
     def _pass(
         self, tokens: torch.Tensor, positions: torch.Tensor, layout: attention.Layout
     ) -> list[torch.Tensor]:
-        # A caller's autocast would hand the C kernels half the bytes that they expect.
+        # A caller's autocast would hand the kernels other types than they expect.
         with self._watching(self._layers) as seen, torch.autocast("cpu", enabled=False):
             output = self.model.base_model(
                 input_ids=tokens[None], position_ids=positions[None], use_cache=False, layout=layout

@@ -22,8 +22,7 @@ from branchwise.models.cards import POOLINGS
 from branchwise.progress import notice
 from branchwise.search.node import Node, Step
 from branchwise.search.requests import Draw
-from branchwise.verifiers.features import Features
-from branchwise.verifiers.store import path_key
+from branchwise.verifiers.features import Features, path_key
 
 SECONDS_TO_WAIT = 60  # for another process that is writing
 SECONDS_BETWEEN_WRITES = 2

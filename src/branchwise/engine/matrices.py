@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 from transformers.pytorch_utils import Conv1D
 
 
@@ -19,6 +20,11 @@ class Matrix(ABC):
 
     @abstractmethod
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None: ...
+
+    @classmethod
+    def joined(cls, weights: Sequence[torch.Tensor], bias: torch.Tensor | None) -> "Matrix":
+        """With the outputs of all these."""
+        return cls(torch.cat([*weights]) if weights[1:] else weights[0], bias)
 
     @abstractmethod
     def __call__(self, x: torch.Tensor) -> torch.Tensor: ...
@@ -72,7 +78,8 @@ class MatrixLayer(torch.nn.Module):
 
 def is_linear(module: torch.nn.Module) -> bool:
     # A forward of its own is the hook of a device map.
-    return type(module) in (torch.nn.Linear, Conv1D) and "forward" not in vars(module)
+    kind = type_before_parametrizations(module)
+    return kind in (torch.nn.Linear, Conv1D) and "forward" not in vars(module)
 
 
 def replace_layers(parent: Any, names: Sequence[str], kind: type[Matrix]) -> Matrix:
@@ -81,13 +88,14 @@ def replace_layers(parent: Any, names: Sequence[str], kind: type[Matrix]) -> Mat
     is_transposed = type(layers[0]) is Conv1D
     weights = [(one.weight.T if is_transposed else one.weight).detach() for one in layers]
     bias = None if layers[0].bias is None else torch.cat([one.bias.detach() for one in layers])
-    matrix, start = kind(torch.cat(weights) if weights[1:] else weights[0], bias), 0
-    for name, weight in zip(names, weights, strict=True):
+    matrix, start = kind.joined(weights, bias), 0
+    for name, layer, weight in zip(names, layers, weights, strict=True):
         setattr(parent, name, MatrixLayer(matrix, slice(start, start + len(weight)), is_transposed))
         start += len(weight)
-        # Adapters are merged in float32 and in place, and a tied weight would lose that.
-        if not isinstance(matrix, PlainMatrix) and weight.dtype != torch.float32:
-            forget_pages(weight)
+        stored = layer.parametrizations.weight.original if is_parametrized(layer) else weight
+        # PEFT merges adapters in float32 and in place, and a tied weight would lose that.
+        if not isinstance(matrix, PlainMatrix) and stored.dtype != torch.float32:
+            forget_pages(stored)
     return matrix
 
 

@@ -60,9 +60,10 @@ class ModelSettings(Settings):
     """Spreads the policy over several devices."""
     verifier_devices: Annotated[str | None, Harmless] = None
     """Devices for the verifiers, separated by commas and used in turn."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "float32"
-    """The precision. `auto` is [int8](speed.md#precision) where that is fastest, else bfloat16 on a
-    processor with AVX-512 BF16 or a GPU from Ampere on, and else float32."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None = None
+    """The precision. Unset, a policy runs in [int8](speed.md#precision) where that is fastest, and
+    all else in float32. `auto` puts bfloat16 in the place of float32, on a processor with AVX-512
+    BF16 or a GPU from Ampere on."""
     free_rows: Annotated[int | None, Harmless] = Field(None, ge=0)
     """A decoding step with fewer rows is filled up with guessed tokens and with a vote's next
     draws, which speeds up a single question. Unset, it is 16 for a model on a CPU that is at least

@@ -7,8 +7,7 @@ from contextlib import nullcontext
 import torch
 
 from branchwise.engine.attention import BlockLayout, Layout, Pending
-from branchwise.engine.cpu.attention import POOL_DTYPES, NativeLayout
-from branchwise.engine.cpu.native import library
+from branchwise.engine.cpu.attention import NativeLayout, can_read
 from branchwise.engine.cuda.graphs import MOST_ROWS, Graphs
 from branchwise.engine.sending import sent
 from branchwise.engine.slot_tables import LEAST_LENGTH, SlotTables, TableLayout, runs_of
@@ -38,7 +37,7 @@ class Passes:
         self.is_on_one_gpu = device.type == "cuda" and all(one.device == device for one in pools)
         has_kernel = self.is_on_one_gpu and importlib.util.find_spec("triton") is not None
         self.fast_paths = ["graphs", "kernel"] if has_kernel else []
-        if all(pool.is_cpu and pool.dtype in POOL_DTYPES for pool in pools) and library():
+        if all(map(can_read, pools)):
             self.fast_paths = ["native"]
         self.checked: set[tuple[str, bool]] = set()  # each path, in decoding and otherwise
         self._checked_width = LEAST_LENGTH

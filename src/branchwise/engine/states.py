@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 
@@ -12,8 +12,10 @@ from branchwise.engine.trie import Cursor, Meter
 from branchwise.errors import InputError
 from branchwise.models.loading import any_shape_attention, text_config
 from branchwise.search.node import Node
-from branchwise.verifiers.features import Features, pooled
-from branchwise.verifiers.store import StateStore, path_key
+from branchwise.verifiers.features import Features, path_key, pooled
+
+if TYPE_CHECKING:  # Arrow would take 40 MB of every search
+    from branchwise.verifiers.store import StateStore
 
 MIDDLE = (5 / 8, 6 / 8, 7 / 8)  # of the depth: above it, layers mostly spell out the next token
 

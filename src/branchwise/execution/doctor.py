@@ -12,7 +12,6 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from branchwise.api.training import train_policy, train_verifier
-from branchwise.engine.cpu.native import library
 from branchwise.engine.trie import Cursor, Meter
 from branchwise.execution import trainers
 from branchwise.models.loading import Loading, load_model, pick_device, pick_dtype
@@ -54,9 +53,9 @@ def examine(folder: Path) -> Iterator[Finding]:
         for dtype in ("float32", "auto"):
             fast = functools.partial(_agreement, policy, path, dtype=dtype)
             checks[f"CUDA {path}, {dtype}"] = fast, with_triton
-    if not on_gpu and library():
+    if not on_gpu:
         fast = functools.partial(_agreement, policy, "native", dtype="float32")
-        checks["CPU kernels"] = fast, "set the variable CC to another C compiler, or to `false`"
+        checks["CPU kernels"] = fast, "upgrade numba, or use cache=false"
     checks["sampling"] = functools.partial(_speed, policy), "use cache=false"
     if importlib.util.find_spec("vllm"):
         checks["vLLM"] = functools.partial(_vllm, policy), "use backend=torch or backend=remote"

@@ -22,7 +22,7 @@ from transformers import (
 from transformers.utils import cached_file, logging
 
 from branchwise.errors import InputError
-from branchwise.models.revisions import TRUST_VARIABLE, is_hub_id, located
+from branchwise.models.revisions import TRUST_VARIABLE, located, means_the_hub
 
 
 class Loading(NamedTuple):
@@ -55,14 +55,14 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def pick_dtype(name: str, device: torch.device) -> str:
+def pick_dtype(name: str | None, device: torch.device) -> str:
     """The one to load weights in."""
     if name == "int8":
         if device.type != "cpu":
             raise InputError("dtype=int8 is for a CPU; use dtype=auto, or device=cpu")
         return "float32"
     if name != "auto":
-        return name
+        return name or "float32"
     return "bfloat16" if has_bfloat16(device) else "float32"
 
 
@@ -81,11 +81,7 @@ def any_shape_attention() -> Iterator[None]:
 def explained(name: str | Path) -> Iterator[str | Path]:
     """Around the loading of a model. Yields the name to load it by."""
     logging.disable_progress_bar()
-    # Anything but "name" or "owner/name" is meant as a folder, so the Hub is not asked about it.
-    path = Path(name)
-    if not path.exists() and (
-        not is_hub_id(str(name)) or (path.parent.name and path.parent.is_dir())
-    ):
+    if not (Path(name).exists() or means_the_hub(name)):
         raise InputError(f"{name}: no such model folder")
     try:
         yield located(name)

@@ -5,7 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from branchwise.files import fingerprint
+from branchwise.files import fingerprint, is_content
+from branchwise.models.pinning import restore
 
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
 _CARDS = ("branchwise.json", "origin.json", "README.md", ".gitignore")
@@ -14,6 +15,13 @@ _LOADED_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.ti
 
 def is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name))
+
+
+def means_the_hub(name: str | Path) -> bool:
+    """Only "name" or "owner/name" does, where neither is a folder. All else is meant as a path."""
+    path = Path(name)
+    is_local = path.exists() or bool(path.parent.name and path.parent.is_dir())
+    return is_hub_id(str(name)) and not is_local
 
 
 @functools.cache
@@ -34,7 +42,7 @@ def small_file(name: str, file: str) -> bytes:
 
     path, found = Path(name), _HUB_ID.fullmatch(name)
     with suppress(OSError, ValueError):
-        if found and not path.exists() and not (path.parent.name and path.parent.is_dir()):
+        if found and means_the_hub(name):
             return Path(hf_hub_download(found[1], file, revision=found[2])).read_bytes()
         return (path / file).read_bytes()
     return b""
@@ -42,6 +50,7 @@ def small_file(name: str, file: str) -> bytes:
 
 def located(name: str | Path) -> str | Path:
     """A name that transformers takes. For a pinned model, that is its folder in the Hub's cache."""
+    restore(Path(name))
     found = _HUB_ID.fullmatch(str(name))
     if not (found and found[2]) or Path(name).exists():
         return name
@@ -62,5 +71,5 @@ def weights_version(name: str, memo: Path | None = None) -> str | None:
     """The same, without the cards, which say what a model is for and change no draw."""
     if not Path(name).is_dir():
         return hub_revision(name) or name
-    files = sorted(file for file in Path(name).iterdir() if file.is_file())
+    files = sorted(filter(is_content, Path(name).iterdir()))
     return fingerprint([(f.name, fingerprint(f, memo=memo)) for f in files if f.name not in _CARDS])

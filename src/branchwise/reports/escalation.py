@@ -1,16 +1,14 @@
 """What goals and escalation have given: the tiers, the curve, and the gain over chance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from branchwise.files import Row
 from branchwise.reports.charts import Chart, Point
 from branchwise.reports.conclusions import Conclusion, Scale, interval_of, verdict
 from branchwise.reports.metrics import MEASURES, by_question, difference
 from branchwise.reports.statistics import with_interval
-from branchwise.reports.tables import TOKENS, Table
+from branchwise.reports.tables import TOKENS, Named, Table
 from branchwise.reports.thresholds import cost_of, told
-
-Named = Mapping[str, Row]
 
 
 def versus_random(run: Row, rows: Sequence[Row], ends: Sequence[tuple[Row, Sequence[Row]]]) -> Row:

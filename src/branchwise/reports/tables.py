@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from branchwise.errors import printable
 from branchwise.files import Row
@@ -103,23 +103,16 @@ def seeds(metrics: Named) -> Table:
 
 def failures(metrics: Named) -> Table:
     header = ["no right path sampled %", "sampled and pruned %", "finished and outvoted %"]
-    return _shares(metrics, "failures", FAILURES, header)
+    return _by_key(metrics, "failures", FAILURES, header)
 
 
 def difficulty(metrics: Named) -> Table:
-    return _shares(metrics, "by_difficulty", DIFFICULTIES, [f"{one} %" for one in DIFFICULTIES])
+    return _by_key(metrics, "by_difficulty", DIFFICULTIES, [f"{one} %" for one in DIFFICULTIES])
 
 
 def tokens_by_difficulty(metrics: Named) -> Table:
-    having = {
-        n: run["tokens_by_difficulty"]
-        for n, run in metrics.items()
-        if "tokens_by_difficulty" in run
-    }
-    return [["run", *(f"{level}, tokens" for level in DIFFICULTIES)]] + [
-        [name, *(f"{own[level]:.0f}" if level in own else "" for level in DIFFICULTIES)]
-        for name, own in having.items()
-    ]
+    header = [f"{level}, tokens" for level in DIFFICULTIES]
+    return _by_key(metrics, "tokens_by_difficulty", DIFFICULTIES, header, "{:.0f}".format)
 
 
 def candidate_rewards(metrics: Named) -> Table:
@@ -130,10 +123,18 @@ def candidate_rewards(metrics: Named) -> Table:
     return rows
 
 
-def _shares(metrics: Named, field: str, keys: Sequence[str], header: Sequence[str]) -> Table:
-    having = {name: run[field] for name, run in metrics.items() if field in run}
+def _by_key(
+    metrics: Named,
+    field: str,
+    keys: Sequence[str],
+    header: Sequence[str],
+    shown: Callable[[float], str] | None = None,
+) -> Table:
+    """A column for each key of the runs' `field`. Unless `shown` otherwise, they are shares."""
+    having, shown = {n: run[field] for n, run in metrics.items() if field in run}, shown or _percent
     return [["run", *header]] + [
-        [name, *(_percent(shares.get(key)) for key in keys)] for name, shares in having.items()
+        [name, *(shown(own[key]) if key in own else "" for key in keys)]
+        for name, own in having.items()
     ]
 
 

@@ -75,6 +75,7 @@ class Tree:
         self.replayed_seconds = 0.0  # that it took to sample those
         self.reused = 0  # of the sampled ones, those that an earlier tier has paid for
         self.looks: dict[bytes, Look] = {}  # at the thinking, by the tokens that lead there
+        self.writing: list[list[int]] = []  # solutions that are drawn in parts, and in no node yet
         self.is_enough: Callable[[], bool] | None = None  # an owner's own reason to end the search
         self._prompt, self._key = prompt, key
         self.max_tokens = min(settings.max_tokens, room or settings.max_tokens)
@@ -270,6 +271,7 @@ class Tree:
 
     def live_paths(self) -> Iterator[list[int]]:
         """The token sequences that the search may still continue, newest first."""
+        yield from ([*self.root.step.tokens, *path] for path in self.writing)
         covered = set()
         for node in reversed(self.nodes):
             if not node.pruned:

@@ -70,11 +70,10 @@ class Catalogue:
             seed = solver.seed if cold or self._repeatable else secrets.randbits(31)
 
         def changed(seed: int) -> Solver:
-            parts = [
+            return solver.with_tiers(
                 part.variant(seed, **_settings(base, effort, given, most_tokens))
                 for part, base in zip(solver.parts, bases, strict=True)
-            ]
-            return solver.with_tiers(parts) if solver.tiers else parts[0]
+            )
 
         solvers = [changed(seed + number) for number in range(request.n)]
         if warning := ignoring(solvers[0].parts[-1].settings, given):

@@ -10,7 +10,7 @@ from pydantic import StringConstraints, model_validator
 from branchwise.engine.model_settings import FUNCTION, needs_no_model, reward_format
 from branchwise.errors import InputError
 from branchwise.files import Row, fingerprint, read_versioned
-from branchwise.models.revisions import is_hub_id
+from branchwise.models.revisions import is_hub_id, means_the_hub
 from branchwise.search.settings import SearchSettings
 from branchwise.search.tree_settings import SAMPLING_KEYS
 from branchwise.settings import Settings
@@ -132,7 +132,7 @@ def _folder_of(name: str) -> Path:
     path = Path(name)
     if path.is_dir():
         return path
-    if path.parent.is_dir() or not is_hub_id(name):
+    if not (path.parent.name and means_the_hub(name)):
         raise InputError(f"{name}: no such bundle folder")
     from huggingface_hub import snapshot_download
 

@@ -164,7 +164,7 @@ def withheld(result: Result, least_confidence: float) -> Result:
     """Without its answer, if that is less sure. It then counts as not solved."""
     if result.status != "ok" or (result.confidence or 0) >= least_confidence:
         return result
-    correct = result.correct and False
+    correct = None if result.correct is None else False
     tree = result.tree and SavedTree(result.tree | {"status": "unsure", "correct": correct})
     result = replace(result, failure="withheld" if result.correct else result.failure, tree=tree)
     return replace(result, solution=None, answer=None, score=None, correct=correct, status="unsure")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from branchwise.files import Row, remove
 from branchwise.journal import Journal
-from branchwise.progress import notice
+from branchwise.progress import notice, progress
 from branchwise.runtime.shards import current_shard, processes_on_this_clock
 from branchwise.search.requests import Search, T
 from branchwise.search.tree import Tree
@@ -33,8 +33,7 @@ def solve_resumably(
 
     def results(todo: list[int]) -> Iterator[tuple[int, Result]]:
         draws = journal_path.with_name(f"{journal_path.name}.draws")
-        parts = [_keeping_draws(part, draws) for part in solver.parts]
-        own = solver.with_tiers(parts) if solver.tiers else parts[0]
+        own = solver.with_tiers(_keeping_draws(part, draws) for part in solver.parts)
         if solver.settings.shares_budget:
             every = own.solve_many(problems, keep_tree=keep_trees)
             yield from enumerate(every[index] for index in todo)
@@ -60,6 +59,16 @@ def solve_resumably(
         count = solver.task.count_ungraded(len(problems), "problems")
         settle_ungraded(journal, count, lambda entry: [entry["row"].get("ungraded")])
     return journal
+
+
+def solve_showing_progress(solver: Solver, problems: Sequence[Problem], label: str) -> list[Result]:
+    """For work that needs no journal, as the store of draws is enough to resume it."""
+    results = {}
+    with progress(label, len(problems)) as advance:
+        for index, result in solver.as_completed(problems):
+            results[index] = result
+            advance()
+    return [results[index] for index in range(len(problems))]
 
 
 def _keeping_draws(solver: Solver, folder: Path) -> Solver:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from branchwise.engine.model_settings import FUNCTION
 from branchwise.errors import InputError
@@ -144,7 +144,10 @@ class Solver:
         return twin
 
     def with_tiers(self, parts: Iterable[Any], **whole: Any) -> Self:
-        """The same escalation, with these in place of its tiers."""
+        """The same escalation, with these in place of its parts. Without tiers, the one part."""
+        if not self.tiers:
+            (only,) = parts
+            return cast(Self, only)
         own = self.settings.model_dump(include={*escalation.KEYS}, exclude_unset=True)
         twin = self.escalating(
             dict(zip(self.tiers, parts, strict=True)), self.main_tier, **own | whole

@@ -49,12 +49,14 @@ class ThinkingLimits:
 
     def written(self, request: Sample) -> Search[list[Writing]]:
         writings = [Writing.of(draw, request.until == "solution") for draw in request.draws]
+        self._tree.writing = [one.path for one in writings]
         while going := [one for one in writings if self._goes_on(one)]:
+            watched = self._watched(going)
             if self._exit:
-                yield from self._exit.look(self._watched(going))
+                watched = yield from self._exit.look(watched)
             # Thinking that may be ended or taken back is drawn step by step.
             early = [one for one in going if one.whole and len(one.path) < self._least]
-            early = [*dict.fromkeys(early + [one for one in self._watched(going) if one.whole])]
+            early = [*dict.fromkeys(early + [one for one in watched if one.whole])]
             draws = [one.rest(self._allowance(one, bool(early))) for one in early or going]
             asked = Sample(draws, "step" if early else request.until)
             for one, draw, steps in zip(early or going, draws, (yield asked), strict=True):
@@ -64,6 +66,7 @@ class ThinkingLimits:
                 step_ended = asked.until == "step" and steps[-1].closed
                 one.done = steps[-1].finished or (not one.whole if step_ended else not is_capped)
                 self._extend(one, start)
+        self._tree.writing = []
         return writings
 
     def _watched(self, writings: list[Writing]) -> list[Writing]:

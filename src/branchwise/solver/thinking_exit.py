@@ -29,8 +29,12 @@ class ThinkingExit:
         self._asks_probe = self._settings.thinking_exit == "probe"
         self._records = self._settings.exit_confidence == 1
 
-    def look(self, writings: Sequence[Writing]) -> Search[None]:
-        """At those that are due. A settled one is given its forced answer, to go on from."""
+    def look(self, writings: Sequence[Writing]) -> Search[list[Writing]]:
+        """Check those that are due, and return those that go on thinking.
+
+        A settled one is given its forced answer, to go on from.
+        """
+        thinking = [*writings]
         due = [(one, _bytes(one.path)) for one in writings if self._is_due(one)]
         new = {path: one for one, path in due if path not in self._tree.looks}
         if new:
@@ -40,8 +44,10 @@ class ThinkingExit:
                 continue
             if self._is_sure(look.confidence) and look.answer is not None:
                 one.write(forced)
+                thinking.remove(one)
             elif new.get(path) is one:
                 self._pay(one, len(forced.tokens))
+        return thinking
 
     def _is_due(self, one: Writing) -> bool:
         last = one.steps[-1] if one.steps else one.draw.parent.step

@@ -5,6 +5,7 @@ from typing import Any
 import psutil
 import torch
 
+from branchwise.engine.cpu.tuning import suits_int8
 from branchwise.errors import InputError
 from branchwise.models.loading import adapter_chain, load_config, pick_device
 from branchwise.models.size import BYTES, billions_of_weights
@@ -19,7 +20,9 @@ COPIES_IN_TRAINING = 4  # the weights, their gradients, and Adam's two moments
 COPIES_OF_BASELINE = {"grpo": 5, "ppo": 10}  # with the reference, critic and sampler
 
 
-def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str, float]:
+def gigabytes_needed(
+    params: Params, config: Any, devices: int = 1, on_cpu: bool = False
+) -> dict[str, float]:
     """By section of params.yaml. Activations and the cache come on top."""
     billions = billions_of_weights(config, params.base.trust_remote_code)
 
@@ -47,7 +50,9 @@ def gigabytes_needed(params: Params, config: Any, devices: int = 1) -> dict[str,
             spread = (
                 run.device_map or run.verifier_devices or getattr(run, "tensor_parallel", 1) > 1
             )
-            need = billions * BYTES[run.dtype] * models / (devices if spread else 1)
+            may_be_int8 = run.dtype in (None, "auto") and on_cpu and models == 1
+            dtype = "int8" if may_be_int8 and suits_int8(config) else run.dtype or "float32"
+            need = billions * BYTES[dtype] * models / (devices if spread else 1)
             needs[f"searches.{name}"] = max(need, needs.get(f"searches.{name}", 0))
     return needs
 
@@ -61,8 +66,9 @@ def check_memory(params: Params) -> None:
         return
     device, devices = pick_device("auto"), params.compute.trainers or len(visible_devices()) or 1
     devices = max([devices, *params.flows.gpus.values()])
-    part, need = max(gigabytes_needed(params, config, devices).items(), key=lambda one: one[1])
     on_gpu = device.type == "cuda"
+    needs = gigabytes_needed(params, config, devices, on_cpu=not on_gpu)
+    part, need = max(needs.items(), key=lambda one: one[1])
     have = (torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total) / 1e9
     if need > have:
         raise InputError(

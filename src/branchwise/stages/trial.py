@@ -11,11 +11,12 @@ from branchwise.data.lessons import golds_are_replies
 from branchwise.errors import InputError
 from branchwise.files import Row, write_json
 from branchwise.models.loading import load_tokenizer
-from branchwise.progress import aside, notice, progress
+from branchwise.progress import aside, notice
 from branchwise.search.keys import problem_key
 from branchwise.search.methods.sample import SAMPLES
 from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.results import Result
+from branchwise.solver.resuming import solve_showing_progress
 from branchwise.solver.solver import Solver
 from branchwise.solver.thinking import REPLY_TOKENS, USUAL_THINKING
 from branchwise.stages.memory import check_memory
@@ -246,13 +247,10 @@ def _splits(params: Params) -> dict[str, Located]:
 def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Problem]) -> Tried:
     policy = solver.engine.policy
     policy.codec = Codec(format, policy.codec.tokenizer, policy.codec.stops)
-    start, results = time.perf_counter(), {}
-    with progress(f"trial of `{name}`", len(problems)) as advance:
-        for index, result in solver.as_completed(problems):
-            results[index] = result
-            advance()
-    seconds = time.perf_counter() - start + sum(one.replayed_seconds for one in results.values())
-    tried = Tried(format, [results[i] for i in sorted(results)], seconds)
+    start = time.perf_counter()
+    results = solve_showing_progress(solver, problems, f"trial of `{name}`")
+    seconds = time.perf_counter() - start + sum(one.replayed_seconds for one in results)
+    tried = Tried(format, results, seconds)
     ungraded = solver.task.count_ungraded(tried.samples)
     for candidate in (one for result in tried.results for one in result.candidates):
         ungraded.add(candidate.ungraded)

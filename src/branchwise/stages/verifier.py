@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from branchwise.api.probing import policy_states, probe_card
 from branchwise.data.forced import as_rollouts
@@ -72,8 +71,7 @@ def train_verifier(
         rows = having(rows, "round", params.round_number(round)) or rows
 
     if whole.is_probe:
-        train = _train_exit_probe if is_forced else _train_probe
-        probe, curve = train(params, settings, home, rows, validation, seed)
+        probe, curve = _train_probe(params, settings, home, rows, validation, seed, is_forced)
         with atomic(home.verifiers / name) as folder:
             probe.save(folder)
         return probe, curve
@@ -118,34 +116,23 @@ def _train_probe(
     rows: Sequence[Row],
     validation: Sequence[Row],
     seed: int,
+    is_forced: bool,
 ) -> tuple[FittedProbe, Curve]:
-    stored = home == Home() and layout.STATES.exists()
-    policy = policy_states(home.policy, params.rollouts.sampling, layout.STATES if stored else None)
+    if isinstance(settings, VerifierSettings) and is_forced:  # it reads the policy as that thinks
+        sampling = params.step_labels[str(settings.step_labels)].sampling
+        task = stage_solver(params, home.policy, {"thinking": True}, seed).task
+        policy = policy_states(home.policy, sampling, task=task)
+        described = task_of(home.policy) | task.format.stored()
+        search = sampling | {"n": 1, "thinking_exit": "probe"}
+    else:
+        stored = layout.STATES if home == Home() and layout.STATES.exists() else None
+        policy = policy_states(home.policy, params.rollouts.sampling, stored)
+        described = task_of(home.policy)
+        search = params.rollouts.sampling | {"n": params.rollouts.validation_samples}
     if isinstance(settings, HeadSettings):
         plain = Probe.load(home.verifiers / settings.verifier)
         probe = with_uncertainty(plain, policy, rows, settings.uncertainty, settings, seed)
         return FittedProbe(probe, policy), []
-    vote = params.rollouts.sampling | {"n": params.rollouts.validation_samples}
-    card = probe_card(home.policy, policy, task_of(home.policy), settings, vote)
-    may_be_blank = params.checks.alike_labels == "warn"
-    probe, curve = fit_probe(policy, card, rows, validation, settings, seed, may_be_blank)
-    return FittedProbe(probe, policy), curve
-
-
-def _train_exit_probe(
-    params: Params,
-    settings: Any,
-    home: Home,
-    rows: Sequence[Row],
-    validation: Sequence[Row],
-    seed: int,
-) -> tuple[FittedProbe, Curve]:
-    """It reads the policy as that is asked when it thinks."""
-    sampling = params.step_labels[settings.step_labels].sampling
-    task = stage_solver(params, home.policy, {"thinking": True}, seed).task
-    policy = policy_states(home.policy, sampling, task=task)
-    described = task_of(home.policy) | task.format.stored()
-    search = sampling | {"n": 1, "thinking_exit": "probe"}
     card = probe_card(home.policy, policy, described, settings, search)
     may_be_blank = params.checks.alike_labels == "warn"
     probe, curve = fit_probe(policy, card, rows, validation, settings, seed, may_be_blank)

@@ -5,13 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from branchwise.errors import InputError
 from branchwise.settings import Settings
 from branchwise.tasks.records import Record, column_key
-
-FLOAT32_DIGITS = 12  # a float that prints longer than this may be a float32 that was widened
 
 
 class Columns(Settings):
@@ -90,14 +86,6 @@ def text_of(record: Record, value: Any) -> str | None:
     if value is None or (type(value) is float and math.isnan(value)):
         return None
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    if type(value) is float and _was_float32(value):
-        text = str(np.float32(value))
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"{record.place}: the text holds half of a Unicode surrogate pair")
     return text.replace("\r\n", "\n").strip() or None
-
-
-def _was_float32(value: float) -> bool:
-    """As 2.7 becomes 2.700000047683716."""
-    long = not value.is_integer() and len(str(value)) > FLOAT32_DIGITS
-    return long and float(np.float32(value)) == value

@@ -21,7 +21,7 @@ from branchwise.tasks.grading.structures import JsonGrader, spelled
 from branchwise.tasks.nesting import flattened, once_each
 from branchwise.tasks.options import Lettering, Options, options_of
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.records import Record, column_key, numbered, read_table
+from branchwise.tasks.records import Record, arrow_rows, column_key, numbered, read_table
 from branchwise.tasks.task import Task
 
 ANSWER_COLUMNS = ("answer", "gold")
@@ -371,7 +371,8 @@ def _hub(source: HubSource) -> Iterable[Record]:
 
     for config in source.configs or [None]:
         try:
-            rows = load_dataset(source.id, config, split=source.split, revision=source.revision)
+            found = load_dataset(source.id, config, split=source.split, revision=source.revision)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot load the data set {source.id}: {error}") from None
+        rows = (row for part in found.with_format("arrow").iter(256) for row in arrow_rows(part))
         yield from numbered("/".join(filter(None, [source.id, config, source.split])), rows)

@@ -15,11 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TextIO
 
+import numpy as np
+
 from branchwise.errors import InputError
 
 MAX_ROW_CHARS = 1_000_000
 MAX_ROW_BYTES = 12 * MAX_ROW_CHARS  # as stored: one character may be two escapes of JSON
 HEADER_WITHIN_LINES = 50
+FLOAT32_DIGITS = 12  # a float that prints longer than this may be a float32 that was widened
 ROW_KEYS = ("data", "examples", "samples", "rows", "items", "problems", "questions", "instances")
 CHATS = ("messages", "conversation", "prompt")  # lists of objects that are a row's own
 DELIMITERS = ",;\t|"
@@ -114,10 +117,16 @@ def numbered(source: object, rows: Iterable[Any]) -> Iterator[Record]:
 
 def record_of(place: str, row: Any) -> Record:
     """Of a row that was given in Python."""
-    cells = dict(row) if isinstance(row, Mapping) else row
+    cells = {k: _as_typed(v) for k, v in row.items()} if isinstance(row, Mapping) else row
     if (record := next(_record(place, cells), None)) is None:
         raise InputError(f"{place} is empty")
     return record
+
+
+def _as_typed(cell: Any) -> Any:
+    """pandas and `datasets` widen a float32 without saying so. Its long digits give it away."""
+    is_long = type(cell) is float and not cell.is_integer() and len(str(cell)) > FLOAT32_DIGITS
+    return float(str(np.float32(cell))) if is_long and float(np.float32(cell)) == cell else cell
 
 
 def _record(place: str, row: Any) -> Iterator[Record]:
@@ -125,6 +134,15 @@ def _record(place: str, row: Any) -> Iterator[Record]:
         raise InputError(f"{place}: expected an object with named fields, found {row!r:.60}")
     if any(cell is not None and str(cell).strip() for cell in row.values()):
         yield Record(place, row)
+
+
+def arrow_rows(table: Any) -> list[dict[str, Any]]:
+    """A float32 becomes the number that was typed: 2.7, and not 2.700000047683716."""
+    rows: list[dict[str, Any]] = table.to_pylist()
+    for name in (field.name for field in table.schema if field.type == "float32"):
+        for row in rows:
+            row[name] = _as_typed(row[name])
+    return rows
 
 
 def _parquet(path: Path) -> Iterator[Record]:
@@ -143,7 +161,7 @@ def _parquet(path: Path) -> Iterator[Record]:
                     if batch.slice(row, 1).nbytes > MAX_ROW_BYTES:
                         raise _too_long(f"{path}, row {before + row + 1}")
                 before += len(batch)
-                yield from batch.to_pylist()
+                yield from arrow_rows(batch)
 
     try:
         yield from numbered(path, rows(pq.ParquetFile(path)))

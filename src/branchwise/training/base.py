@@ -8,8 +8,17 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments, set_seed
 
 from branchwise.errors import InputError
-from branchwise.models.cards import policy_identity
-from branchwise.models.loading import Loading, context_length, load_model, load_tokenizer
+from branchwise.models.cards import PolicyCard, policy_identity
+from branchwise.models.loading import (
+    Loading,
+    adapter_config,
+    context_length,
+    load_config,
+    load_model,
+    load_tokenizer,
+)
+from branchwise.models.pinning import pin
+from branchwise.models.revisions import hub_revision
 from branchwise.settings import unknown
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.problem import Problem
@@ -22,10 +31,18 @@ TOKENIZER_SAMPLE = 20_000  # examples
 
 
 def copy_pretrained(settings: BaseSettings, task: dict[str, Any], output: Path) -> None:
-    """The copy pins the weights, whatever later happens to the original."""
+    """A Hub model's weights are pinned by their revision, and all others by a copy."""
     name, trust = str(settings.model), settings.trust_remote_code
     model = load_model(name, Loading("auto", trust_remote_code=trust))
-    save_policy(model, load_tokenizer(name, trust), output, task, policy_identity(name))
+    tokenizer, identity = load_tokenizer(name, trust), policy_identity(name)
+    must_copy = settings.copy_weights or trust or Path(name).exists() or adapter_config(name)
+    revision = None if must_copy else hub_revision(name)
+    if revision and pin(name.partition("@")[0], revision, output):
+        for part in (load_config(name), model.generation_config, tokenizer):
+            part.save_pretrained(output)
+        PolicyCard(task=task, identity=identity).save(output)
+    else:
+        save_policy(model, tokenizer, output, task, identity)
 
 
 def pretrain(

@@ -58,6 +58,9 @@ class BaseSettings(Optimisation):
     scratch."""
     trust_remote_code: bool = False
     """Whether that model's own code may run, in all stages."""
+    copy_weights: bool = False
+    """Whether a Hub model's weights are copied into the workspace, so that `dvc push` sends them.
+    Otherwise the workspace links to them at one revision, and a clone gets them from the Hub."""
     vocabulary: PositiveInt = 2048
     """The most tokens of the tokenizer that is trained with such a model."""
 

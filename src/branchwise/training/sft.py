@@ -51,7 +51,7 @@ def fine_tune(
         checkpoints.mkdir()
     if not (settings.epochs or settings.steps) or not any(p.solutions for p in [*problems, *found]):
         aside(f"SFT is skipped (no epochs, or no worked solutions): the policy is {base}")
-        shutil.copytree(base, policy)
+        shutil.copytree(base, policy, symlinks=True)
         PolicyCard(task=task, identity=policy_identity(base)).save(policy)
         return []
 

@@ -1,6 +1,8 @@
 """What a probe reads: a path's hidden states, pooled, and how sure the policy was along it."""
 
+import hashlib
 import math
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -83,3 +85,8 @@ def pooled(trace: Trace, solutions: Sequence[Sequence[int]]) -> Features:
         torch.einsum("npt,ntlh->nlph", weights, states),
         torch.stack(confidences, dim=1).where(counts[:, None] > 0, 0),
     )
+
+
+def path_key(tokens: Sequence[int]) -> str:
+    """The name that a path's features are stored under, from its prompt and its steps."""
+    return hashlib.blake2b(array("i", tokens), digest_size=16).hexdigest()

@@ -2,9 +2,7 @@
 
 import base64
 import functools
-import hashlib
 import itertools
-from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -16,7 +14,7 @@ import torch
 from branchwise.files import Row, atomic
 from branchwise.models.cards import POOLINGS
 from branchwise.tables import open_table
-from branchwise.verifiers.features import Features
+from branchwise.verifiers.features import Features, path_key
 
 ROWS_A_GROUP = 256  # are read together
 SCHEMA = pa.schema(
@@ -28,11 +26,6 @@ SCHEMA = pa.schema(
     },
     metadata={"format_version": "1"},
 )
-
-
-def path_key(tokens: Sequence[int]) -> str:
-    """Of the prompt and the steps together."""
-    return hashlib.blake2b(array("i", tokens), digest_size=16).hexdigest()
 
 
 def state_rows(paths: Sequence[Sequence[int]], layers: Sequence[int], found: Features) -> list[Row]:

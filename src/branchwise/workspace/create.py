@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.errors import InputError
-from branchwise.files import write_bytes
+from branchwise.files import PINNED, write_bytes
 from branchwise.settings import unknown
 from branchwise.sources import code_hashes, source_file
 from branchwise.tasks.records import suffixes_of
@@ -118,7 +118,10 @@ def make_folders(root: Path) -> None:
 
 
 def ignore_outputs(root: Path) -> None:
-    """Keep them out of git. DVC does so only where a stage ran, and queued ones run elsewhere."""
+    """Keep them out of git, and pinned weights out of DVC.
+
+    DVC does the first only where a stage ran, and queued ones run elsewhere.
+    """
     stages = [
         one.get("do", one) for one in read_yaml(TEMPLATE / layout.PIPELINE)["stages"].values()
     ]
@@ -130,6 +133,10 @@ def ignore_outputs(root: Path) -> None:
         file.seek(0)
         if OUTPUTS not in file.read():
             file.write("\n".join(["", OUTPUTS, *patterns, "!.gitkeep", "!*.dvc", ""]))
+    with (root / ".dvcignore").open("a+", encoding="utf-8") as file:
+        file.seek(0)
+        if (links := f"{PINNED}*.safetensors") not in file.read():
+            file.write(f"\n# Links to the weights of a model on the Hub\n{links}\n")
 
 
 def track_raw_files(root: Path, params: Params) -> None:

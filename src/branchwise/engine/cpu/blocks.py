@@ -1,39 +1,29 @@
-"""The fused block in float32, with its small steps in C."""
+"""The fused block in float32, with its small steps as kernels."""
 
 from typing import Any
 
 import torch
 
 from branchwise.engine.blocks import FusedBlock
-from branchwise.engine.cpu.native import call, library
-
-WIDEST_VECTOR = 16  # floats
+from branchwise.engine.cpu import elementwise
 
 
 class NativeBlock(FusedBlock):
-    @classmethod
-    def fits(cls, module: Any) -> bool:
-        return (
-            super().fits(module)
-            and module.mlp.intermediate_size % WIDEST_VECTOR == 0
-            and library() is not None
-        )
-
     def normed(self, x: torch.Tensor, norm: Any) -> torch.Tensor:
-        x, width, weight = x.contiguous(), x.shape[-1], norm.weight.float()
-        output = torch.empty_like(x)
-        call("rms_norm", x, weight, output, x.numel() // width, width, norm.variance_epsilon)
-        return output
+        rows = x.reshape(-1, x.shape[-1]).contiguous()
+        output = torch.empty_like(rows)
+        elementwise.rms_norm(rows, norm.weight.float(), norm.variance_epsilon, output)
+        return output.view(x.shape)
 
     def rotate(
         self, projected: torch.Tensor, heads: int, cosines: torch.Tensor, sines: torch.Tensor
     ) -> None:
-        angles = cosines.contiguous(), sines.contiguous()
-        call("rotate", projected, *angles, *projected.shape[:2], heads, self.size)
+        angles = cosines[0].contiguous(), sines[0].contiguous()
+        elementwise.rotate(projected.unflatten(2, (2, -1)), heads, *angles)
 
     def gated(self, both: torch.Tensor) -> torch.Tensor:
         gated = both.new_empty(len(both), both.shape[1] // 2)
-        call("swiglu", both, gated, *gated.shape)
+        elementwise.swiglu(both.view(len(both), 2, -1), gated)
         return gated
 
 

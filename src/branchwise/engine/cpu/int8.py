@@ -6,112 +6,105 @@ same Hadamard matrix, which leaves their product as it was and spreads an outlie
 channels (QuaRot, Ashkboos et al. 2024).
 """
 
-import functools
-import math
+from collections.abc import Sequence
 
 import torch
 
-from branchwise.engine.cpu.linear import USUAL_ROWS
-from branchwise.engine.cpu.native import call, library
+from branchwise.engine.cpu import products, simd
+from branchwise.engine.cpu.linear import USUAL_ROWS, has_onednn
+from branchwise.engine.cpu.products import OFFSET, PANEL, ROTATED_TOGETHER
 from branchwise.engine.matrices import Matrix
 
-ROTATED_TOGETHER = 64  # channels
-OFFSET = 128  # oneDNN is fastest on activations without a sign
-ROWS_AT_ONCE = 256  # of the weights, whose wider copies then stay in the processor's cache
-PANEL = 16  # outputs, as in kernels.c
+# Without VNNI two products are summed in 16 bits, which whole bytes would overflow.
+LARGEST_WEIGHT = 127 if simd.HAS_VNNI else 63
 
 
-def has_vnni() -> bool:
-    """Whether the processor sums products of bytes in 32 bits, and in one instruction."""
-    return any(map(torch.cpu.get_capabilities().get, ["avx512_vnni", "avx_vnni"]))
+def quantised(
+    parts: Sequence[torch.Tensor], largest: int, offset: int, spare: int = 0
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The parts' rows, rotated, as bytes to which `offset` is added, and each one's scale.
+
+    So many `spare` rows follow them, which hold anything.
+    """
+    count, width = sum(rows.shape[0] for rows in parts) + spare, parts[0].shape[1]
+    integers = torch.empty(count, width + -width % ROTATED_TOGETHER, dtype=torch.uint8)
+    scales, start = torch.empty(count, dtype=torch.float32), 0
+    for rows in parts:
+        rows = (rows if rows.dtype is torch.bfloat16 else rows.float()).contiguous()
+        products.quantise(rows, largest, offset, integers, scales, start)
+        start += rows.shape[0]
+    return integers, scales
 
 
-@functools.cache
-def _rotation(size: int) -> torch.Tensor:
-    from scipy.linalg import hadamard
+class PanelProduct:
+    """Unsigned bytes, less OFFSET, times `weights`, with the scales of both."""
 
-    return torch.tensor(hadamard(size) / math.sqrt(size), dtype=torch.float32, device="cpu")
+    def __init__(self, weights: torch.Tensor, scales: torch.Tensor) -> None:
+        """`weights` fill whole panels. They are rearranged in place."""
+        self._panels = weights.view(torch.int32).view(len(weights) // PANEL, -1, PANEL)
+        products.pack(self._panels, starts := self._panels.new_empty(len(weights)))
+        self._arrays = self._panels.numpy(), starts.numpy(), scales.numpy()
 
+    def __call__(self, x: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+        output = scales.new_empty(x.shape[0], len(self._arrays[1]))
+        products.multiply(x.numpy().view("int32"), scales, *self._arrays, output)
+        return output
 
-def rotated(rows: torch.Tensor) -> torch.Tensor:
-    """A Hadamard rotation, which is its own inverse."""
-    parts = math.gcd(rows.shape[1], ROTATED_TOGETHER)
-    return (_rotation(parts) @ rows.float().reshape(len(rows), parts, -1)).view(rows.shape)
-
-
-def quantised(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
-    """The rotated rows as bytes, to which OFFSET is added, and each one's scale."""
-    if largest == 127 and library():
-        rows, (count, width) = rows.float().contiguous(), rows.shape
-        integers = rows.new_empty(count, width, dtype=torch.uint8)
-        scales = rows.new_empty(count)
-        call("quantise", rows, integers, scales, count, width, math.gcd(width, ROTATED_TOGETHER))
-        return integers, scales
-    scales = (rows := rotated(rows)).abs().amax(dim=1).clamp_(min=1e-30) / largest
-    return (rows / scales[:, None]).round_().add_(OFFSET).to(torch.uint8), scales
+    def weights(self) -> torch.Tensor:
+        return self._panels.mT.flatten(0, 1).contiguous().view(torch.int8)
 
 
 class OneDnnProduct:
-    """The exact sums of unsigned bytes times `weights`, plus `bias`."""
+    """The same, for Arm, and for processors with matrix units that only oneDNN drives."""
 
-    def __init__(self, weights: torch.Tensor, bias: torch.Tensor) -> None:
+    def __init__(self, weights: torch.Tensor, scales: torch.Tensor) -> None:
         self._packed = torch.ops.onednn.qlinear_prepack(weights, [USUAL_ROWS, weights.shape[1]])
-        scale, zero = bias.new_ones(1), bias.new_zeros(1, dtype=torch.int64)
-        self._arguments = (1.0, 0, self._packed, scale, zero, bias, 1.0, 0)
+        starts = -OFFSET * weights.sum(dim=1, dtype=torch.int32).float()
+        one, zero = scales.new_ones(1), scales.new_zeros(1, dtype=torch.int64)
+        self._arguments, self._scales = (1.0, 0, self._packed, one, zero, starts, 1.0, 0), scales
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
             x, *self._arguments, torch.float32, "none", [], ""
         )
-        return output
+        return output.mul_(scales[:, None]).mul_(self._scales)
 
     def weights(self) -> torch.Tensor:
         weights: torch.Tensor = self._packed.to_dense().T
         return weights
 
 
-class PanelProduct:
-    """The same sums. With only AVX2, oneDNN is half as fast on the few rows of a decoding step."""
-
-    @staticmethod
-    def suits(outputs: int, width: int) -> bool:
-        is_older = not has_vnni() and not torch.cpu.get_capabilities().get("avx512_f")
-        fits = outputs % PANEL == 0 and width % 4 == 0
-        return is_older and fits and hasattr(library(), "multiply")
-
-    def __init__(self, weights: torch.Tensor, bias: torch.Tensor) -> None:
-        panels = weights.reshape(len(weights) // PANEL, PANEL, -1, 4)
-        self._panels, self._bias = panels.transpose(1, 2).contiguous(), bias
-
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        output = self._bias.new_empty(len(x), len(self._bias))
-        call("multiply", x, self._panels, self._bias, output, *x.shape, len(self._bias))
-        return output
-
-    def weights(self) -> torch.Tensor:
-        return self._panels.transpose(1, 2).reshape(len(self._bias), -1)
-
-
 class Int8Matrix(Matrix):
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        # Without VNNI two products are summed in 16 bits, which whole bytes would overflow.
-        parts = [quantised(rows, 127 if has_vnni() else 63) for rows in weight.split(ROWS_AT_ONCE)]
-        unsigned, self._scales = map(torch.cat, zip(*parts, strict=True))
-        integers = unsigned.sub_(OFFSET).view(torch.int8)
+    def __init__(
+        self, weight: torch.Tensor, bias: torch.Tensor | None, *more: torch.Tensor
+    ) -> None:
+        self._outputs, self._width = sum(map(len, [weight, *more])), weight.shape[1]
+        integers, self._scales = quantised(
+            [weight, *more], LARGEST_WEIGHT, 0, spare=-self._outputs % PANEL
+        )
+        self._scales[self._outputs :] = 0
         self.bias = None if bias is None else bias.float()
-        sums = torch.cat([rows.float().sum(dim=1) for rows in integers.split(ROWS_AT_ONCE)])
-        product = PanelProduct if PanelProduct.suits(*weight.shape) else OneDnnProduct
-        self._product = product(integers, -OFFSET * sums)  # less what the offset adds
+        is_ours = simd.HAS_AVX2 and not (simd.HAS_AMX and has_onednn())
+        product = PanelProduct if is_ours else OneDnnProduct
+        self._product = product(integers.view(torch.int8), self._scales)
+
+    @classmethod
+    def joined(cls, weights: Sequence[torch.Tensor], bias: torch.Tensor | None) -> Matrix:
+        """With no joined copy, whose fresh memory would take longer than the rounding does."""
+        return cls(weights[0], bias, *weights[1:])
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        integers, scales = quantised(x.reshape(-1, x.shape[-1]))
-        output = self._product(integers)
-        if library():
-            call("rescale", output, scales, self._scales, self.bias, *output.shape)
-        else:
-            output = output * scales[:, None] * self._scales
-            output = output if self.bias is None else output + self.bias
-        return output.view(*x.shape[:-1], -1)
+        if x.ndim != 2:
+            return self(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
+        output = self._product(*quantised([x], 127, OFFSET))
+        if output.shape[1] > self._outputs:
+            output = output[:, : self._outputs].contiguous()
+        return output if self.bias is None else output.add_(self.bias)
 
     def dense(self) -> torch.Tensor:
-        return rotated(self._product.weights() * self._scales[:, None])
+        from scipy.linalg import hadamard
+
+        rotation = torch.tensor(hadamard(ROTATED_TOGETHER)).float() / ROTATED_TOGETHER**0.5
+        rotated = self._product.weights() * self._scales[:, None]
+        padded = (rotated.unflatten(1, (-1, ROTATED_TOGETHER)) @ rotation).flatten(1)
+        return padded[: self._outputs, : self._width]

@@ -75,7 +75,7 @@ class VllmPolicy(Policy):
         start = functools.partial(
             LLM,
             str(base),
-            dtype=settings.dtype,
+            dtype=settings.dtype or "float32",
             skip_tokenizer_init=True,
             trust_remote_code=settings.trust_remote_code,
             tensor_parallel_size=options.tensor_parallel,
