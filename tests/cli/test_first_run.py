@@ -15,7 +15,7 @@ from branchwise.cli.solvers import build_solver
 from branchwise.stages.trial import run_trial
 from branchwise.tables import rows_of
 from branchwise.tasks.patterns import pattern
-from branchwise.tasks.prompts import prompts_for
+from branchwise.tasks.prompts import own_examples, prompts_for
 from branchwise.tasks.registry import likeliest_grader, load_task
 from branchwise.tasks.splits import DataSettings, make_splits
 from branchwise.tasks.store import load_problems
@@ -213,3 +213,12 @@ def test_the_tutorial_goes_from_a_file_to_a_served_search(models, tmp_path, monk
     assert trained["curve"][-1]["step"] == 3
     assert trained["found_solutions"] > trained["found_problems"]
     assert trained["found_problems"] > len(solved & {problem.question for problem in train})
+
+
+@pytest.mark.parametrize(
+    ("golds", "shown"),
+    [("abcdaabbaa", "cdba"), ("abcdefghh", "fgh"), ("aaaaaaa", "aaa"), ("ab", "")],
+)
+def test_the_prompts_examples_show_each_of_a_few_labels(golds, shown):
+    train = [Problem(f"Question {number}", gold) for number, gold in enumerate(golds)]
+    assert "".join(problem.gold for problem in own_examples(train)) == shown

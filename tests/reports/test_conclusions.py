@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from made_up import PROBLEMS, perfect, store, store_pool, useless, workspace
 
+from branchwise import Problem
+from branchwise.reports import adapting
 from branchwise.reports.conclusions import Scale, too_few, trust, what_to_use
 from branchwise.reports.options import Option
 from branchwise.stages.report.sections import Report
@@ -68,7 +70,7 @@ def test_a_lead_within_its_interval_is_too_close_to_tell():
     options += [option("majority", tokens, range(30)) for tokens in (50, 120, 900)]
     small, large = what_to_use(options, "search", TEST, Scale())[:2]
     assert small.text == "Use the search 'greedy'. It solves 50.0% with 10 tokens."
-    assert small.command == "branchwise solve --search greedy --input test.jsonl"
+    assert small.command.startswith("branchwise solve --search greedy --input test.jsonl --output")
     assert "Against greedy decoding it is too close to tell: +2.0 points (-" in large.text
     assert "a majority vote with 120 tokens it is better: +22.0 points (+" in large.text
 
@@ -126,3 +128,19 @@ def test_a_weak_verifier_and_a_perverse_one(auroc, interval, start):
 
 def test_diagnostics_of_an_earlier_release_are_not_taken_for_a_lack_of_problems():
     assert "earlier release" in trust("v", {"final_auroc": 0.9}).text
+
+
+def test_rungs_without_time_are_told_once_with_the_remedy():
+    late = {"kept": False, "why": adapting.NO_TIME}
+    rungs = {"imitate": {"kept": False, "why": "nothing to learn"}, "a": late, "b": late}
+    assert adapting.training(rungs).text == (
+        "'imitate' was skipped: nothing to learn. There was no time for 'a', 'b'. "
+        "To train for longer, run it in a new folder with a larger --hours."
+    )
+
+
+def test_a_constant_answer_is_not_flattered_by_a_test_on_which_it_is_rare():
+    train, test = ([Problem("q", gold) for gold in golds] for golds in ("aab", "abbb"))
+    run = {"commonest_answer": adapting.commonest_answer(train, test)}
+    (said,) = adapting.without_skill(run | {"versus_untouched": {"accuracy": 0.1, "unread": 0}})
+    assert "'a' solves 25.0%" in said.text and said.text.endswith("would solve 75.0%.")

@@ -18,6 +18,7 @@ from branchwise.files import fingerprint, read_jsonl
 from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.resuming import journalled
 from branchwise.stages import rung
+from branchwise.stages.rung_training import LEAST_STEPS
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.registry import load_task
 from branchwise.training.sft import Imitation
@@ -86,6 +87,11 @@ def test_bare_answers_are_learned_kept_reported_and_served(climb):
     assert (solver().task.format.shots, solver("untouched").task.format.shots) == (0, 1)
     with pytest.raises(InputError, match="another policy"):
         solver().with_search_of(solver("untouched"))
+
+
+def test_the_files_answers_get_some_steps_however_short_the_time(climb):
+    climb(lambda _: 7, {"answers": "answers"}, {"hours": 1e-6})("rung answers")
+    assert records()["answers"]["steps"] == LEAST_STEPS
 
 
 def test_a_new_adapter_is_validated_with_the_prompt_that_it_learned(climb, monkeypatch):

@@ -1,6 +1,6 @@
 """What adapting a model to a task has given: rung by rung, and beside what needs no skill."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from branchwise.reports.tables import Table, change_of
 from branchwise.tasks.problem import Problem
 
 UNTOUCHED = "untouched"  # the run of the model as it came
+NO_TIME = "there was no time for it"
 LEARNED = {
     "solutions": "the file's worked solutions",
     "replies": "the file's golds",
@@ -21,13 +22,17 @@ LEARNED = {
 
 
 def commonest_answer(train: Sequence[Problem], held_out: Sequence[Problem]) -> Row | None:
-    """The training problems' commonest gold, and the share of the others that have it."""
+    """The training problems' commonest gold, and the share of the others that have it.
+
+    `most` is the share that their own commonest gold has.
+    """
     golds = Counter(problem.gold.casefold() for problem in train if problem.gold)
     others = [problem.gold.casefold() for problem in held_out if problem.gold]
     if not (golds and others):
         return None
     ((gold, _),) = golds.most_common(1)
-    return {"answer": gold, "accuracy": others.count(gold) / len(others)}
+    most = max(Counter(others).values()) / len(others)
+    return {"answer": gold, "accuracy": others.count(gold) / len(others), "most": most}
 
 
 def gain_from_format(new: Sequence[Row], old: Sequence[Row]) -> float:
@@ -45,6 +50,8 @@ def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path
     model = f"the models of round '{name.partition('/')[0]}'" if "/" in name else model
     text = f"solve and serve use the search '{name}', which is {how} "
     text += f"with {model}. It {Scale().level(run['accuracy'])} with {run['tokens']:,.0f} tokens."
+    if "tiers" in run:
+        text += " A problem goes on to the next of those searches only if its answer is unsure."
     if (gain := run.get("versus_untouched")) and (kept or rule != "greedy" or "/" in name):
         text += f" Against the untouched model's greedy decoding it is {verdict(interval_of(gain))}"
         text += f": {Scale().change(interval_of(gain))}."
@@ -59,28 +66,39 @@ def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path
 
 
 def training(rungs: Mapping[str, Row]) -> Conclusion:
-    def told(names: Sequence[str]) -> str:
-        return " ".join(
-            f"'{name}' learned {LEARNED[rungs[name]['learned']]}: {rungs[name]['why']}."
-            if rungs[name].get("steps")
-            else f"'{name}' was skipped: {rungs[name]['why']}."
-            for name in names
-        )
+    def told(names: Sequence[str]) -> list[str]:
+        return [f"'{n}' learned {LEARNED[rungs[n]['learned']]}: {rungs[n]['why']}." for n in names]
 
+    skipped = defaultdict(list)
+    for name in (name for name, rung in rungs.items() if not rung.get("steps")):
+        skipped[rungs[name]["why"]].append(f"'{name}'")
+    advice = []
+    if late := skipped.pop(NO_TIME, None):
+        advice.append(f"There was no time for {', '.join(late)}.")
+        advice.append("To train for longer, run it in a new folder with a larger --hours.")
     if kept := [name for name, rung in rungs.items() if rung["kept"]]:
-        return Conclusion(f"Training kept {len(kept)} of {len(rungs)} rungs", told(kept))
-    return Conclusion("No training clearly helped", told([*rungs]))
+        topic = f"Training kept {len(kept)} of {len(rungs)} rungs"
+        return Conclusion(topic, " ".join(told(kept) + advice))
+    sentences = told([name for name, rung in rungs.items() if rung.get("steps")])
+    for why, names in skipped.items():
+        sentences.append(f"{', '.join(names)} {'were' if names[1:] else 'was'} skipped: {why}.")
+    return Conclusion("No training clearly helped", " ".join(sentences + advice))
 
 
 def without_skill(run: Row) -> list[Conclusion]:
     sentences = []
     if commonest := run.get("commonest_answer"):
-        answer = commonest["answer"]
-        sentences.append(f"Always answering {answer!r:.60} solves {commonest['accuracy']:.1%}.")
-    if (gain := run.get("versus_untouched")) and gain["accuracy"] > 0:
+        answer, share = commonest["answer"], commonest["accuracy"]
         sentences.append(
-            f"On {gain['unread']:.1%} of the problems it is right where the untouched model gave "
-            "no answer that could be read. That much of the gain may be only a readable format."
+            f"Always answering {answer!r:.60} solves {share:.1%}. That is the commonest answer in "
+            "training."
+        )
+        if commonest["most"] > share:
+            sentences.append(f"The luckiest constant answer would solve {commonest['most']:.1%}.")
+    if (gain := run.get("versus_untouched")) and gain["accuracy"] > 0 and gain["unread"]:
+        sentences.append(
+            f"Up to {100 * gain['unread']:.1f} points of the gain may be only a readable format, "
+            "as the untouched model gave no answer that could be read on those problems."
         )
     return [Conclusion("For comparison", " ".join(sentences))] if sentences else []
 

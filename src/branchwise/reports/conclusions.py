@@ -15,6 +15,9 @@ TOO_CLOSE = "too close to tell"
 EQUAL_TOKENS = 0.95  # a vote that spends at least this share of an option's tokens is its equal
 LEAST_DIFFERING = 6  # problems; winning all of fewer is luck more than one time in twenty
 FEW_PROBLEMS = 100
+SOLVED = (
+    "reports/solved.jsonl"  # where an advised command writes, as its rows would flood a terminal
+)
 GOOD_AUROC = 0.75
 STILL_CLIMBING = 0.25  # of the unsolved problems, which doubling the samples last brought in reach
 
@@ -31,7 +34,8 @@ class Conclusion(NamedTuple):
 
 
 def command_for(search: str, problems: Path) -> str:
-    return shlex.join(["branchwise", "solve", "--search", search, "--input", problems.as_posix()])
+    files = ["--input", problems.as_posix(), "--output", SOLVED]
+    return shlex.join(["branchwise", "solve", "--search", search, *files])
 
 
 class Scale(NamedTuple):
@@ -133,8 +137,8 @@ def left_out(stale: Sequence[str]) -> list[Conclusion]:
 
 
 def too_few(problems: int) -> list[Conclusion]:
-    text = f"These results are from only {problems}, so take them as rough. Several hundred are "
-    text += "needed to measure a gain of a few points."
+    text = f"These results are from only {problems} test problems, so take them as rough. "
+    text += "Several hundred of those are needed to measure a gain of a few points."
     return [Conclusion("Too few problems", text)] if problems < FEW_PROBLEMS else []
 
 
@@ -244,5 +248,5 @@ def limit(name: str, run: Row, rows: Sequence[Row], passes: Sequence[float]) -> 
     return Conclusion(
         topic,
         f"The policy, which is the model that writes the solutions. {shares} "
-        "Next, try a better prompt, a stronger model or a round of training.",
+        "Next, try a better prompt, a stronger model or more training.",
     )

@@ -42,7 +42,7 @@ def conclusions(metrics: Named) -> list[Conclusion]:
             rest = "" if right is None else f", and {right:.1%} of those that it gives are right"
             sentences.append(f"It withholds {run['withheld']:.1%} of its answers{rest}.")
         if sentences:
-            found.append(Conclusion(f"The threshold of '{name}'", " ".join(sentences)))
+            found.append(Conclusion(f"Where '{name}' stops", " ".join(sentences)))
     return found
 
 

@@ -31,7 +31,8 @@ TERMS = {
     "cost per problem": "In sampled tokens, or in money if the searches have a price.",
     "answered %": "The share of the problems that get an answer in this way.",
     "right of those %": "The accuracy of the answers that are given.",
-    "on validation": "The share of the validation problems solved, or the mean reward.",
+    "on validation": "The share of the validation problems solved, or the mean reward. A search "
+    "with a fitted threshold is scored with one that was fitted on other problems.",
     "no right path sampled %": "To lower it, sample more or improve the policy.",
     "sampled and pruned %": "The search dropped a right path. To lower it, widen the search.",
     "finished and outvoted %": "A right solution lost the vote. To lower it, improve the verifier.",
@@ -46,8 +47,8 @@ TERMS = {
     "training seconds in all": "The time that took, added up in the same way.",
     "within-problem AUROC": "How often a right solution scores above a wrong one of the same "
     "problem. Chance is 0.5, and 0.75 or more is good.",
-    "final AUROC": "The same across all problems. It is higher, as it also rewards knowing which "
-    "problems are hard.",
+    "final AUROC": "The same across all problems. It is often higher, as it also rewards knowing "
+    "which problems are hard.",
     "AUROC among siblings, by step": "How often a step that led to a right answer scores above a "
     "sibling that led to a wrong one. Brackets hold the number of such sets of siblings. A tree "
     "search needs this to be high.",

@@ -16,6 +16,7 @@ from branchwise.data.lessons import (
 )
 from branchwise.files import Row, atomic, read_jsonl, read_versioned, write_json
 from branchwise.progress import notice
+from branchwise.reports.adapting import NO_TIME
 from branchwise.stages.runtime import StageRun, task_of
 from branchwise.tasks.problem import Problem
 from branchwise.tasks.registry import load_task
@@ -27,6 +28,7 @@ from branchwise.workspace.solving import stage_solver
 
 SEARCH_SHARE = 0.65  # of a rung's time; the rest is for the searches under way, and for training
 TEACHER_SHARE = 0.5  # of that
+LEAST_STEPS = 24  # of a first lesson from the file, however short the time: it often gains most
 PATIENCE = 2  # rungs in a row that do not help
 STEP_OVERHEAD = 1.2  # for the optimiser and the checkpoints
 BATCH_TOKENS, BATCH_SIZES = 400, range(4, 17)  # fewer tokens leave a processor waiting for memory
@@ -84,7 +86,7 @@ class Climb:
             problems, epochs = self._search(lesson.start), 1
             record["sampled"] = sum(row["sampled"] for row in self.found)
             if not self.found:
-                return record | {"why": "it has no time, or no problems, to search"}
+                return record | {"why": NO_TIME if self._order() else "no problem can be graded"}
         if not problems:
             return record | {"why": "search found no right solution that luck does not explain"}
         return record | self._train(lesson, problems, epochs)
@@ -105,10 +107,11 @@ class Climb:
             # What search has found has cost too much to be left unlearned.
             if most is None and lesson.learned != "search":
                 a_step = STEP_OVERHEAD * work.seconds_a_step()
-                self._settle("steps", most := int(max(self._seconds - self.clock(), 0) / a_step))
+                most = int(max(self._seconds - self.clock(), 0) / a_step)
+                self._settle("steps", most := most if lesson.start else max(most, LEAST_STEPS))
             steps = total_steps(settings, examples)
             if not (steps := steps if most is None else min(steps, most)):
-                return {"why": "it has no time, or no steps, to train"}
+                return {"why": NO_TIME}
             if not self.trained.is_dir():
                 with atomic(self.trained) as folder:
                     losses = [point["loss"] for point in work.run(folder, steps=steps)]

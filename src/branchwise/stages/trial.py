@@ -24,7 +24,7 @@ from branchwise.stages.runtime import StageRun
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
-from branchwise.tasks.prompts import EXAMPLES, PLAIN, POSING_KEYS, prompts_for
+from branchwise.tasks.prompts import PLAIN, POSING_KEYS, own_examples, prompts_for
 from branchwise.tasks.reading import read_problems
 from branchwise.tasks.registry import TaskSettings, likeliest_grader, load_task
 from branchwise.tasks.splits import Located, make_splits, task_of_split
@@ -99,13 +99,9 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         changes["thinking"] = True
         task = load_task(asked := params.task.model_copy(update=changes))
     room = {} if task.format.thinking else _room_for_solutions(params, train, codec)
-    # The last few problems may serve as worked examples, so they are not among those tried.
-    shown = (
-        train[-EXAMPLES:]
-        if len(train) > 2 * EXAMPLES and all(p.gold for p in train[-EXAMPLES:])
-        else []
-    )
-    others = train[: len(train) - len(shown)]
+    # Those that may serve as worked examples are not among those tried.
+    shown = own_examples(train)
+    others = [problem for problem in train if problem not in shown]
     # Variants of one problem lie together. And as the data grows, most of these stay the same.
     problems = sorted(others, key=lambda p: problem_key(params.seed, p.question))[
         : settings.problems

@@ -1,5 +1,6 @@
 """Ways to pose a problem to a model that was never trained on our format."""
 
+import itertools
 from collections.abc import Sequence
 
 from branchwise.tasks.format import Example, StepFormat
@@ -7,6 +8,7 @@ from branchwise.tasks.grading.grader import Grader
 from branchwise.tasks.problem import Problem
 
 EXAMPLES = 3  # of the user's own problems, in a prompt
+MOST_LABELS = 6  # a task with no more answers than that gets an example of each
 POSING_KEYS = {"prompt", "examples", "shots"}  # in which these prompts differ
 PLAIN = "{question}\n"
 _ENDINGS = {
@@ -43,6 +45,19 @@ SUMS = _worked(
     "Stamps at first: 42 - 17 = 25\nThe answer is 25.",
     "Plums in all: 15 + 21 = 36\nPlums in each bag: 36 / 4 = 9\nThe answer is 9.",
 )
+
+
+def own_examples(train: Sequence[Problem]) -> list[Problem]:
+    """The last few problems with different answers, as a model favours those that it is shown."""
+    by_gold: dict[str, Problem] = {}
+    for problem in reversed(train):
+        if problem.gold:
+            by_gold.setdefault(problem.gold.casefold(), problem)
+    distinct = [*by_gold.values()]
+    shown = distinct if len(distinct) <= MOST_LABELS else distinct[:EXAMPLES]
+    more = (problem for problem in reversed(train) if problem.gold and problem not in shown)
+    shown += itertools.islice(more, max(EXAMPLES - len(shown), 0))
+    return shown[::-1] if len(train) > 2 * len(shown) else []
 
 
 def prompts_for(

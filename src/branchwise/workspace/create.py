@@ -32,6 +32,7 @@ __pycache__/
 /.progress/
 /.prefect/
 /dvc_plots/
+/reports/solved.jsonl
 /wandb/
 """
 OUTPUTS = "# The pipeline's outputs, which DVC versions"

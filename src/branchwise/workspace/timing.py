@@ -11,8 +11,8 @@ from branchwise.workspace.params import Params
 from branchwise.workspace.rungs import Rung, records
 from branchwise.workspace.sections import SearchRun
 
-STAGE_SECONDS = 3  # that DVC and a stage take to start, with nothing to do
-LOADING_SECONDS, VLLM_SECONDS = 4, 40  # for a model to load
+STAGE_SECONDS = 1.5  # that DVC and a stage take to start, with nothing to do
+LOADING_SECONDS, VLLM_SECONDS = 3, 40  # for a model to load
 STAGES_BEFORE, STAGES_AFTER = 6, 8  # the rungs, without `choose`
 VALIDATION_SHARE = 0.25  # of the time, for all that is sampled of the validation problems
 ROLLOUT_SHARE = 0.12  # that is left for the verifier's training problems, at least
