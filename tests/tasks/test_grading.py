@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from branchwise import Problem
 from branchwise.tasks.grading import numbers
+from branchwise.tasks.grading.numbers import respell, value
 from branchwise.tasks.registry import GRADERS, TaskSettings, load_task
 
 
@@ -220,3 +221,8 @@ def test_the_shortcut_for_plain_numbers_agrees_with_the_long_way(texts):
     short = judged()
     with mock.patch.object(numbers, "_PLAIN", re.compile("(?!)")):
         assert judged() == short
+
+
+@given(st.text("0123456789", min_size=1, max_size=19))
+def test_plain_digits_read_as_they_do_by_the_general_rules(digits):
+    assert (respell(digits), value(digits)) == (respell(f" {digits}"), value(f" {digits}"))

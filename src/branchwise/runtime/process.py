@@ -68,6 +68,18 @@ def keeping_free_memory() -> Iterator[None]:
         return_free_memory()
 
 
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For importing torch and transformers, whose many objects all stay."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def return_free_memory() -> None:
     """Give the system back what was freed in the middle of the heap, which glibc would keep."""
     if platform.libc_ver()[0] == "glibc":

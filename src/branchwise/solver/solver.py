@@ -326,6 +326,7 @@ class Solver:
         stopped: Callable[[], bool] = lambda: False,
     ) -> Iterator[Done[T]]:
         """Do `work` on a new tree for each problem, all on the engine together."""
+        engine = self.load()  # first, as it imports torch more quickly
         from branchwise.engine.scheduler import Job
 
         started: dict[Job[T], tuple[int, Problem, Tree]] = {}
@@ -337,7 +338,6 @@ class Solver:
                 started[job] = index, problem, tree
                 yield job
 
-        engine = self.load()
         try:
             for job, output in engine.run(jobs(), self.settings.batch, stopped):
                 forwarded = job.policy_meter.tokens, job.verifier_meter.tokens

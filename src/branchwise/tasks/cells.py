@@ -1,5 +1,6 @@
 """Finding a row's cells by the part that they play, and reading them as text."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -59,7 +60,8 @@ def column(record: Record, role: str, named: str | None, *usual: Sequence[str]) 
     """The column that plays `role`. A group of `usual` names counts if the earlier are empty."""
     empty = None
     for wanted in [[column_key(named)]] if named else usual:
-        found = [name for name in record.cells if column_key(name) in wanted]
+        if not (found := _among((*record.cells,), (*wanted,))):
+            continue
         filled = [name for name in found if record.cells[name] not in (None, "")]
         if len({str(record.cells[name]).strip() for name in filled}) > 1:
             raise InputError(
@@ -68,10 +70,15 @@ def column(record: Record, role: str, named: str | None, *usual: Sequence[str]) 
             )
         if filled:
             return filled[0]
-        empty = empty or next(iter(found), None)
+        empty = empty or found[0]
     if named and not empty:
         raise InputError(f"{record.place}: no column '{named}' among {', '.join(record.cells)}")
     return empty
+
+
+@functools.lru_cache(maxsize=1 << 10)  # the rows of a file mostly have the same columns
+def _among(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...]:
+    return (*(name for name in names if column_key(name) in wanted),)
 
 
 def cell(record: Record, role: str, named: str | None, *usual: Sequence[str]) -> Any:

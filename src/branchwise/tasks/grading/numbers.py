@@ -77,7 +77,7 @@ _LEAD_IN = re.compile(r"(?:(?:about|approximately|exactly|therefore|thus|[a-z] ?
 @functools.lru_cache(maxsize=1 << 12)
 def respell(text: str) -> str:
     """Text with currency, LaTeX and Markdown taken off its numbers."""
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in () if _is_whole(text) else _RESPELLINGS:
         text = re.sub(pattern, replacement, text)
     return text.strip()
 
@@ -85,6 +85,8 @@ def respell(text: str) -> str:
 @functools.lru_cache(maxsize=1 << 12)
 def value(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
+    if _is_whole(text):
+        return Fraction(int(text))
     number = _NUMBER.fullmatch(respell(text[: MAX_ANSWER_CHARS + 1]).lstrip("+").rstrip("."))
     if number is None or len(text) > MAX_ANSWER_CHARS:
         return None
@@ -96,6 +98,11 @@ def value(text: str) -> Fraction | None:
     else:
         return None
     return size * _SCALES.get(parts["scale"], 1) * (-1 if parts["sign"] else 1)
+
+
+def _is_whole(text: str) -> bool:
+    """Whether it is a few digits and nothing else, as most answers are."""
+    return len(text) < 20 and text.isascii() and text.isdigit()
 
 
 def same_number(one: str, other: str) -> bool | None:
