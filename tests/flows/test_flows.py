@@ -281,6 +281,8 @@ def test_two_workers_share_a_pipeline_and_one_is_killed_with_a_server(prefect, t
         url, keys = stack.enter_context(s3(tmp_path / "s3"))
         run("dvc", "remote", "add", "--default", "store", "s3://store/dvc", cwd=origin)
         run("dvc", "remote", "modify", "store", "endpointurl", url, cwd=origin)
+        # Each stage takes half a minute on a worker, so they get only those from the verifier on.
+        run("dvc", "repro", "validate-labels", cwd=origin, **keys)
         commit(origin)
         stack.enter_context(prefect.flows(origin, **keys))
         prefect.deployment("stage/team-gpu")
