@@ -161,13 +161,14 @@ CUE = "The answer is \\boxed{"
 LINES = ["Let me see.\n", "It may be 4.\n", "No, it is 5.\n", "Yes, it is.\n", "I check it.\n"]
 PONDERING = {"": "<think>\n" + "".join(LINES) + "It holds.\n</think>\n\nThe answer is 5."}
 PONDERING |= {
-    f"{line}\n</think>\n\n{CUE}": f"{n}}}." for line, n in zip(LINES, "34555", strict=True)
+    f"{line}\n</think>\n\n{CUE}": f"{n}}}. And here is why."
+    for line, n in zip(LINES, "34555", strict=True)
 }
 EXIT = {"thinking_exit": "agreement", "exit_every": 10}
 
 
 def exited_after(count, answer="5"):
-    return "<think>\n" + "".join(LINES[:count]) + f"\n</think>\n\n{CUE}{answer}}}."
+    return "<think>\n" + "".join(LINES[:count]) + f"\n</think>\n\n{CUE}{answer}}}"
 
 
 @pytest.mark.parametrize("method", ["greedy", "sample", "beam", "mcts-alpha"])

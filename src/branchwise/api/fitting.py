@@ -27,7 +27,6 @@ from branchwise.tasks.problem import Problem
 SURENESS = (0.9999, 0.999, 0.995, 0.99, 0.98, 0.97, 0.95, 0.925, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6)
 EXITS, STOPS = (*SURENESS, 0.5, 0.4, 0.3, 0.2, 0.1), SURENESS[3:]
 SHARES_ESCALATED = 40  # that are tried, evenly spaced
-AFTER_FORCED = 2  # tokens with which a model usually ends, after a forced answer
 
 
 class Fit(NamedTuple):
@@ -145,7 +144,7 @@ def _exits(solver: Solver, problems: Sequence[Problem]) -> list[Point]:
         wasted = 0
         for look in traces[at].looks or ():
             if look["confidence"] >= least and look["answer"] is not None:
-                spent = look["tokens"] + look["forced"] + AFTER_FORCED
+                spent = look["tokens"] + look["forced"]
                 return is_right[at, look["answer"]], wasted + spent
             wasted += look["forced"] * (settings.thinking_exit == "agreement")
         return traces[at].correct, (traces[at].tokens or 0) + wasted

@@ -54,6 +54,8 @@ class ThinkingLimits:
             watched = self._watched(going)
             if self._exit:
                 watched = yield from self._exit.look(watched)
+                if not (going := [one for one in going if not one.done]):
+                    break
             # Thinking that may be ended or taken back is drawn step by step.
             early = [one for one in going if one.whole and len(one.path) < self._least]
             early = [*dict.fromkeys(early + [one for one in watched if one.whole])]

@@ -32,7 +32,7 @@ class ThinkingExit:
     def look(self, writings: Sequence[Writing]) -> Search[list[Writing]]:
         """Check those that are due, and return those that go on thinking.
 
-        A settled one is given its forced answer, to go on from.
+        A settled one ends with its forced answer.
         """
         thinking = [*writings]
         due = [(one, _bytes(one.path)) for one in writings if self._is_due(one)]
@@ -43,7 +43,9 @@ class ThinkingExit:
             if not (forced := (look := self._tree.looks[path]).forced):
                 continue
             if self._is_sure(look.confidence) and look.answer is not None:
-                one.write(forced)
+                # A model that went on would explain the answer, at the length of a whole reply.
+                one.write(forced._replace(closed=True, finished=True))
+                one.done = True
                 thinking.remove(one)
             elif new.get(path) is one:
                 self._pay(one, len(forced.tokens))
