@@ -240,8 +240,8 @@ def test_branches_go_on_from_a_step_of_an_earlier_rollout(models, tmp_path):
 
 
 def test_labelled_pairs_are_read_however_their_labels_are_spelled(tmp_path):
-    (file := tmp_path / "pairs.csv").write_text("A;B;Label\nx;y;Yes\n\nx;z;0,5\n")
-    assert [row["label"] for row in read_pairs(file)] == [1, 0.5]
+    (file := tmp_path / "pairs.csv").write_text("A;B;Label\nx;y;Yes\n\nx;z;0,5\ny;z;1E+00\n")
+    assert [row["label"] for row in read_pairs(file)] == [1, 0.5, 1]
     file.write_text("a,b,label\nx,y,3\n")
     with pytest.raises(InputError, match="from 0 to 1"):
         read_pairs(file)

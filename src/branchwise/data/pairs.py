@@ -65,7 +65,7 @@ def read_pairs(path: Path) -> list[Row]:
         if missing := [name for name in _COLUMNS if not cells[name]]:
             raise InputError(f"{record.place}: it has nothing in the column `{missing[0]}`")
         label = _LABELS.get(cells["label"].lower(), cells["label"].replace(",", "."))
-        if not re.fullmatch(r"0(\.\d+)?|1(\.0*)?", label):
+        if not re.fullmatch(r"(?i)\d*\.?\d+(e[-+]?\d+)?", label) or float(label) > 1:
             raise InputError(f"{record.place}: a label goes from 0 to 1, and is {label!r:.40}")
         rows.append({"a": cells["a"], "b": cells["b"], "label": float(label)})
     if not rows:
