@@ -70,7 +70,9 @@ def test_a_lead_within_its_interval_is_too_close_to_tell():
     options += [option("majority", tokens, range(30)) for tokens in (50, 120, 900)]
     small, large = what_to_use(options, "search", TEST, Scale())[:2]
     assert small.text == "Use the search 'greedy'. It solves 50.0% with 10 tokens."
-    assert small.command.startswith("branchwise solve --search greedy --input test.jsonl --output")
+    assert small.command == (
+        "branchwise solve --search greedy --input test.jsonl --output reports/solved.jsonl"
+    )
     assert "Against greedy decoding it is too close to tell: +2.0 points (-" in large.text
     assert "a majority vote with 120 tokens it is better: +22.0 points (+" in large.text
 

@@ -9,7 +9,7 @@ from branchwise.files import fingerprint, is_content
 from branchwise.models.pinning import restore
 
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
-_CARDS = ("branchwise.json", "origin.json", "README.md", ".gitignore")
+_CARDS = ("branchwise.json", "origin.json", "README.md")
 _LOADED_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken", "*.py"]
 
 

@@ -15,9 +15,7 @@ TOO_CLOSE = "too close to tell"
 EQUAL_TOKENS = 0.95  # a vote that spends at least this share of an option's tokens is its equal
 LEAST_DIFFERING = 6  # problems; winning all of fewer is luck more than one time in twenty
 FEW_PROBLEMS = 100
-SOLVED = (
-    "reports/solved.jsonl"  # where an advised command writes, as its rows would flood a terminal
-)
+SOLVED = "reports/solved.jsonl"  # for an advised command's rows, which would flood a terminal
 GOOD_AUROC = 0.75
 STILL_CLIMBING = 0.25  # of the unsolved problems, which doubling the samples last brought in reach
 

@@ -54,7 +54,13 @@ class Models:
 
     def load(self, search: SolverSettings) -> "Engine":
         """The engine, with all that this search needs of it."""
-        engine, own, store = self.engine or self._new_engine(), self._settings, self.store
+        with without_collections():
+            from branchwise.engine.build import load_engine
+
+            own, store = self._settings, self.store
+            engine = self.engine or load_engine(
+                self._policy, self._format, own, own.verifier, own.outcome_verifier
+            )
         for setting, needs in search.needs_of_policy().items():
             if lacking := engine.policy.lacks(needs):
                 raise InputError(f"{setting} needs {lacking}, which this back end does not give")
@@ -71,13 +77,6 @@ class Models:
                 reader.keep_in(store)
         self.engine = engine
         return engine
-
-    @without_collections()
-    def _new_engine(self) -> "Engine":
-        from branchwise.engine.build import load_engine
-
-        own, _ = self._settings, self.store  # a store that cannot be used stops it at once
-        return load_engine(self._policy, self._format, own, own.verifier, own.outcome_verifier)
 
     def close(self) -> None:
         if self.engine:

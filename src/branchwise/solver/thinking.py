@@ -53,12 +53,12 @@ class ThinkingLimits:
         while going := [one for one in writings if self._goes_on(one)]:
             watched = self._watched(going)
             if self._exit:
-                watched = yield from self._exit.look(watched)
+                yield from self._exit.look(watched)
                 if not (going := [one for one in going if not one.done]):
                     break
             # Thinking that may be ended or taken back is drawn step by step.
             early = [one for one in going if one.whole and len(one.path) < self._least]
-            early = [*dict.fromkeys(early + [one for one in watched if one.whole])]
+            early = [*dict.fromkeys(early + [one for one in going if one.whole and one in watched])]
             draws = [one.rest(self._allowance(one, bool(early))) for one in early or going]
             asked = Sample(draws, "step" if early else request.until)
             for one, draw, steps in zip(early or going, draws, (yield asked), strict=True):

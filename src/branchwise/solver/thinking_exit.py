@@ -29,12 +29,8 @@ class ThinkingExit:
         self._asks_probe = self._settings.thinking_exit == "probe"
         self._records = self._settings.exit_confidence == 1
 
-    def look(self, writings: Sequence[Writing]) -> Search[list[Writing]]:
-        """Check those that are due, and return those that go on thinking.
-
-        A settled one ends with its forced answer.
-        """
-        thinking = [*writings]
+    def look(self, writings: Sequence[Writing]) -> Search[None]:
+        """Check those that are due. A settled one ends with its forced answer."""
         due = [(one, _bytes(one.path)) for one in writings if self._is_due(one)]
         new = {path: one for one, path in due if path not in self._tree.looks}
         if new:
@@ -46,10 +42,8 @@ class ThinkingExit:
                 # A model that went on would explain the answer, at the length of a whole reply.
                 one.write(forced._replace(closed=True, finished=True))
                 one.done = True
-                thinking.remove(one)
             elif new.get(path) is one:
                 self._pay(one, len(forced.tokens))
-        return thinking
 
     def _is_due(self, one: Writing) -> bool:
         last = one.steps[-1] if one.steps else one.draw.parent.step

@@ -36,6 +36,7 @@ __pycache__/
 /wandb/
 """
 OUTPUTS = "# The pipeline's outputs, which DVC versions"
+LINKS = "# Links to the weights of a model on the Hub"
 RECIPES = TEMPLATE / "recipes"
 
 
@@ -130,14 +131,15 @@ def ignore_outputs(root: Path) -> None:
     flagged: Any = (out.items() if isinstance(out, dict) else [(out, {})] for out in listed)
     outs = [path for ((path, flags),) in flagged if flags.get("cache", True)]
     patterns = sorted({f"/{out.replace('${key}', '*')}" for out in outs})
-    with (root / ".gitignore").open("a+", encoding="utf-8") as file:
+    _append_once(root / ".gitignore", OUTPUTS, [*patterns, "!.gitkeep", "!*.dvc"])
+    _append_once(root / ".dvcignore", LINKS, [f"{PINNED}*.safetensors"])
+
+
+def _append_once(path: Path, heading: str, lines: list[str]) -> None:
+    with path.open("a+", encoding="utf-8") as file:
         file.seek(0)
-        if OUTPUTS not in file.read():
-            file.write("\n".join(["", OUTPUTS, *patterns, "!.gitkeep", "!*.dvc", ""]))
-    with (root / ".dvcignore").open("a+", encoding="utf-8") as file:
-        file.seek(0)
-        if (links := f"{PINNED}*.safetensors") not in file.read():
-            file.write(f"\n# Links to the weights of a model on the Hub\n{links}\n")
+        if heading not in file.read():
+            file.write("\n".join(["", heading, *lines, ""]))
 
 
 def track_raw_files(root: Path, params: Params) -> None:
