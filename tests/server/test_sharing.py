@@ -266,13 +266,13 @@ def test_a_refused_request_keeps_no_memory(solver):
         refused(10)
         tracemalloc.start()
         try:
-            for number in range(11, 21):
+            for number in range(11, 31):
                 refused(number)
             gc.collect()
             kept, _ = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-    assert kept < 600_000  # one request's tokens take 240 kB
+    assert kept < 6 * 240_000  # one request's tokens take 240 kB, and the last may still be held
 
 
 def test_a_clients_slow_jobs_take_turns(solver, monkeypatch):

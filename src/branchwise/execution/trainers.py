@@ -8,7 +8,7 @@ from pathlib import Path
 
 from branchwise.files import Row
 from branchwise.models.loading import load_model, load_tokenizer
-from branchwise.runtime.distributed import distribute
+from branchwise.runtime.distributed import distribute, leave_training
 from branchwise.runtime.process import visible_devices
 from branchwise.runtime.shards import training_rank
 from branchwise.solver.solver import Solver
@@ -92,6 +92,7 @@ def _sharded_step(policy: Path) -> None:
     curve = fit(verifier, rows, codec, own, 0, policy.with_name("fsdp"))
     if not training_rank():
         policy.with_name("fsdp.json").write_text(json.dumps(curve[0]["loss"]))
+    leave_training()
 
 
 if __name__ == "__main__":

@@ -44,3 +44,15 @@ def uses_fsdp() -> bool:
 def wait_for_all() -> None:
     if world_size() > 1 and (distributed := sys.modules["torch"].distributed).is_initialized():
         distributed.barrier()
+
+
+def leave_training() -> None:
+    """End one of several processes, whose work is done. A process that is alone goes on.
+
+    It skips Python's shutdown, which aborts now and then: a thread of Gloo that is still freeing
+    a tensor asks for the interpreter's lock (pytorch/pytorch#190489).
+    """
+    if world_size() > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

@@ -10,7 +10,7 @@ from typing import Any
 
 from branchwise.errors import plain_errors
 from branchwise.models.revisions import TRUST_VARIABLE
-from branchwise.runtime.distributed import distribute, training_processes
+from branchwise.runtime.distributed import distribute, leave_training, training_processes
 from branchwise.runtime.preloading import end_with_dvc, preloaded
 from branchwise.runtime.process import tune_process
 from branchwise.runtime.shards import ShardDone, split, training_rank
@@ -56,6 +56,7 @@ def launch(name: str, entry: str | None = None) -> None:
             return
         if not training_rank():
             run.record_lineage()
+        leave_training()
 
 
 def _is_our_script(name: str) -> bool:
