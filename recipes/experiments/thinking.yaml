@@ -2,7 +2,7 @@
 # Runs that differ on a tenth of the 200 test problems can be told apart from about 4 points.
 extends: custom
 
-task: {name: gsm8k, shots: 0}
+task: {name: gsm8k}  # its worked examples are left out for a search that thinks
 
 data:
   files:
@@ -36,10 +36,13 @@ verifiers:
 search: {<<: *quick, method: sample, n: 1}
 
 searches:
-  quick: {verifier: self-certainty}
+  quick: {method: greedy, verifier: self-certainty}
   full: &full {<<: *long, thinking: true, versus: quick}
   agreement: {<<: *full, thinking_exit: agreement, versus: full}
-  probe: {<<: *full, thinking_exit: probe, verifier: settled, wanted_loss: 0.02, versus: full}
-  escalated: {escalate: [quick, full], wanted_loss: 0.05, versus: full}
+  # The two costs are 60% and 35% of what `full` samples on validation.
+  exit: {<<: *full, thinking_exit: probe, verifier: settled, wanted_cost: 540, versus: full}
+  # On validation, this costs as much as `exit`. With `only`, it is a baseline and is never advised.
+  budget: {<<: *full, thinking_budget: 352, only: ".", versus: exit}
+  escalated: {escalate: [quick, agreement], wanted_cost: 316, versus: full}
 
-recommended: full
+recommended: escalated

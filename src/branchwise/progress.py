@@ -57,7 +57,9 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         TimeElapsedColumn(),
         TimeRemainingColumn(),
     )
-    with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2) as bar:
+    with Progress(
+        *columns, console=console, redirect_stdout=False, refresh_per_second=2, disable=not total
+    ) as bar:
         task = bar.add_task(label, total=total, completed=done)
         logged, every = time.monotonic(), 1 if WATCHED in os.environ else SECONDS_BETWEEN_LOG_LINES
 
