@@ -150,6 +150,12 @@ def test_the_shipped_probe_opens_and_the_readme_has_its_figures():
         assert f"{metrics[run_name]['accuracy']:.1%}" in PAGES[ROOT / "README.md"]
 
 
+def test_the_readme_has_what_ending_the_thinking_saves():
+    metrics = json.loads((ROOT / "examples/results/thinking.json").read_text())
+    saved = 1 - metrics["agreement"]["tokens"] / metrics["full"]["tokens"]
+    assert f"{saved:.0%} fewer tokens" in PAGES[ROOT / "README.md"]
+
+
 @pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting"])
 def test_the_readme_has_the_default_runs_figures(task):
     metrics = json.loads((ROOT / f"examples/results/own-{task}.json").read_text())

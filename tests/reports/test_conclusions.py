@@ -9,7 +9,7 @@ from made_up import PROBLEMS, perfect, store, store_pool, useless, workspace
 from branchwise import Problem
 from branchwise.reports import adapting
 from branchwise.reports.conclusions import Scale, too_few, trust, what_to_use
-from branchwise.reports.options import Option
+from branchwise.reports.options import Option, options_of
 from branchwise.stages.report.sections import Report
 
 TEST = Path("test.jsonl")
@@ -130,6 +130,19 @@ def test_a_weak_verifier_and_a_perverse_one(auroc, interval, start):
 
 def test_diagnostics_of_an_earlier_release_are_not_taken_for_a_lack_of_problems():
     assert "earlier release" in trust("v", {"final_auroc": 0.9}).text
+
+
+def test_a_probe_that_ends_thinking_is_not_said_to_know_right_answers():
+    figures = {"within_auroc": 0.9, "within_auroc_interval": (0.8, 1.0)}
+    assert "a right solution" in trust("v", figures).text
+    assert "a right solution" not in trust("v", figures, ends_thinking=True).text
+
+
+def test_one_sample_is_not_called_a_vote():
+    run = {"method": "sample", "settings": {"n": 1}, "problems": 1, "tokens": 9}
+    rows = [{"question": "q", "correct": True, "verdicts": [True], "tokens": {"sampled": 9}}]
+    (option,) = options_of("exit", run, rows, {"majority": [[1.0]]}, None)
+    assert option.called == "the search 'exit' (one sample)" and option.rule != "majority"
 
 
 def test_rungs_without_time_are_told_once_with_the_remedy():

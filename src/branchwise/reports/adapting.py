@@ -7,7 +7,7 @@ from pathlib import Path
 from branchwise.files import Row
 from branchwise.reports.conclusions import Conclusion, Scale, command_for, interval_of, verdict
 from branchwise.reports.metrics import is_graded
-from branchwise.reports.options import kind_of, rule_of
+from branchwise.reports.options import is_single, kind_of, rule_of
 from branchwise.reports.tables import Table, change_of
 from branchwise.tasks.problem import Problem
 
@@ -44,8 +44,9 @@ def gain_from_format(new: Sequence[Row], old: Sequence[Row]) -> float:
 
 def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path) -> Conclusion:
     rule, kept = rule_of(run), [name for name, rung in rungs.items() if rung["kept"]]
-    how = ("" if rule == "greedy" or "tiers" in run else "a ") + kind_of(run)
-    how += f" of {count}" if rule != "greedy" and (count := run["settings"].get("n")) else ""
+    is_one = rule == "greedy" or is_single(run)
+    how = ("" if is_one or "tiers" in run else "a ") + kind_of(run)
+    how += f" of {count}" if not is_one and (count := run["settings"].get("n")) else ""
     model = f"the model of the rung '{kept[-1]}'" if kept else "the untouched model"
     model = f"the models of round '{name.partition('/')[0]}'" if "/" in name else model
     text = f"solve and serve use the search '{name}', which is {how} "

@@ -163,7 +163,8 @@ def training(
     )
 
 
-def trust(name: str, diagnostics: Row) -> Conclusion:
+def trust(name: str, diagnostics: Row, ends_thinking: bool = False) -> Conclusion:
+    """A probe that `ends_thinking` has not learned which answers are right."""
     topic, auroc = f"Verifier '{name}'", diagnostics.get("within_auroc")
     if "within_auroc" not in diagnostics:
         return Conclusion(topic, "An earlier release trained it. Train it again to have it judged.")
@@ -185,10 +186,12 @@ def trust(name: str, diagnostics: Row) -> Conclusion:
     else:
         judgement = "It can be trusted on problems like these."
     interval = f" ({low:.1%} to {high:.1%})" if low < high else ""
+    ranked = "On validation it scores a right solution above a wrong one of the same problem"
+    if ends_thinking:
+        judgement = "It tells when the thinking may end, and not whether an answer is right."
+        ranked = "On held-out thinking it scores a settled answer above one that still changes"
     return Conclusion(
-        topic,
-        f"{judgement} On validation it scores a right solution above a wrong one of the same "
-        f"problem {auroc:.1%} of the time{interval}, where chance is 50%.",
+        topic, f"{judgement} {ranked} {auroc:.1%} of the time{interval}, where chance is 50%."
     )
 
 

@@ -46,9 +46,16 @@ def rule_of(run: Row) -> str:
     return str(settings.get("aggregate") or ("weighted" if verified else "majority"))
 
 
+def is_single(run: Row) -> bool:
+    """One sample is no vote, whatever rule its settings name."""
+    return bool(run["method"] == "sample" and run["settings"].get("n") == 1)
+
+
 def kind_of(run: Row) -> str:
     if "tiers" in run:
         return f"escalation through {', '.join(map(repr, run['tiers']))}"
+    if is_single(run):
+        return "one sample"
     rule = rule_of(run)
     return "greedy decoding" if rule == "greedy" else RULES.get(rule, f"method {run['method']}")
 
@@ -60,7 +67,8 @@ def options_of(
 
     `solved` has, by rule, each problem's chance with 1, 2, ... samples.
     """
-    rule, first_seed = rule_of(run), rows[: run["problems"]]
+    rule, solved = ("search", {}) if is_single(run) else (rule_of(run), solved)
+    first_seed = rows[: run["problems"]]
     questions = [row["question"] for row in first_seed]
     groups = dict(zip(questions, groups_in(first_seed), strict=True))
     outcomes = by_question(rows, MEASURES["reward" if "reward" in run else "accuracy"])

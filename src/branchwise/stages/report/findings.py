@@ -160,7 +160,10 @@ class Findings:
             names = []
         elif not names:
             names = [*self.verifiers][:1]
-        found += [conclusions.trust(name, self.verifiers[name]) for name in names]
+        found += [
+            conclusions.trust(name, self.verifiers[name], self.params.learns_forced(name))
+            for name in names
+        ]
         found += conclusions.untried(main.get("untried", {}))
         if not scale.rewarded:
             found.append(conclusions.limit(self.main, main, self.rows(self.main), self._passes()))
