@@ -136,6 +136,8 @@ def test_a_probe_that_ends_thinking_is_not_said_to_know_right_answers():
     figures = {"within_auroc": 0.9, "within_auroc_interval": (0.8, 1.0)}
     assert "a right solution" in trust("v", figures).text
     assert "a right solution" not in trust("v", figures, ends_thinking=True).text
+    unsure = {"within_auroc": 0.55, "within_auroc_interval": (0.4, 0.7)}
+    assert trust("v", unsure, ends_thinking=True).text.startswith("Do not trust it yet")
 
 
 def test_one_sample_is_not_called_a_vote():

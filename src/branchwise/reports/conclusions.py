@@ -179,6 +179,8 @@ def trust(name: str, diagnostics: Row, ends_thinking: bool = False) -> Conclusio
         judgement = "Do not trust it, because it does worse than chance."
     elif low <= 0.5:
         judgement = f"Do not trust it yet, because its lead over chance is {TOO_CLOSE}."
+    elif ends_thinking:
+        judgement = "It tells when the thinking may end, and not whether an answer is right."
     elif auroc < GOOD_AUROC:
         judgement = (
             "It is better than chance but weak, so let it weigh a vote and not decide alone."
@@ -188,7 +190,6 @@ def trust(name: str, diagnostics: Row, ends_thinking: bool = False) -> Conclusio
     interval = f" ({low:.1%} to {high:.1%})" if low < high else ""
     ranked = "On validation it scores a right solution above a wrong one of the same problem"
     if ends_thinking:
-        judgement = "It tells when the thinking may end, and not whether an answer is right."
         ranked = "On held-out thinking it scores a settled answer above one that still changes"
     return Conclusion(
         topic, f"{judgement} {ranked} {auroc:.1%} of the time{interval}, where chance is 50%."
