@@ -10,7 +10,7 @@ from typing import Any
 
 PAGE = Path(__file__).with_name("results.md")
 RESULTS = Path(__file__).parents[1] / "examples/results"
-_TABLE = re.compile(r"(<!-- table of (\S+)\n(.*?)\n-->\n)(?:\n\|[^\n]*)*\n", re.DOTALL)
+_TABLE = re.compile(r"(<!-- table of (\S+)\n(.*?)\n-->\n)(?:\n(?:\|[^\n]*\n)+)?", re.DOTALL)
 
 
 def page() -> str:
