@@ -1,8 +1,10 @@
 """From one file and one model name: `init --model --data`, the trial, and the probe's pipeline."""
 
+import io
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from commands import ROOT, get, run, running, stale, until
@@ -10,6 +12,7 @@ from llamacpp import free_port
 from workspaces import write_problems
 
 from branchwise import InputError, Problem, Solver
+from branchwise.cli import watching
 from branchwise.cli.options import workspace_for
 from branchwise.cli.solvers import build_solver
 from branchwise.stages.trial import run_trial
@@ -136,6 +139,19 @@ def test_init_takes_a_model_and_a_file(cli, models, tmp_path):
     assert (params.base.model, params.data.columns.answer) == (str(models()[0]), "Lösung")
     assert (tmp_path / "w" / params.data.files["train"]).read_text().endswith("Q?\t1\n")
     assert params.trials and params.recommends_probe
+
+
+def test_the_time_left_stands_still_while_the_test_is_sampled(monkeypatch):
+    stages, told = ["rollouts", "pool@test", "label"], []
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(watching, "time", clock)
+    monkeypatch.setattr(watching, "notice", told.append)
+    watcher = watching.Watcher(stages, 3600, io.StringIO())
+    for stage in stages:
+        watcher.read(f"Running stage '{stage}':")
+        clock.now += 600
+    watcher.finish()
+    assert [re.findall(r"(\d+) min left", line) for line in told] == [["50"], [], ["40"]]
 
 
 @pytest.mark.slow

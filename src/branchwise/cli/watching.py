@@ -14,7 +14,7 @@ from branchwise.progress import NOTICE_MARK, PROGRESS_MARK, console, duration, n
 STAGE = re.compile(r"(Running stage|Stage) '(.+?)'(:| didn't change| is cached)")
 DVC_ERROR = "ERROR: failed to reproduce"
 TOLD_APART = ("rung", "collect", "distil")  # the entries of any other stage share a line
-UNTIMED = ("search", "evaluate", "report")  # which measure on the test set, beyond `hours`
+UNTIMED = ("pool", "search", "evaluate", "report")  # which measure on the test set, beyond `hours`
 LAST_WORDS = 40  # lines
 
 
@@ -56,8 +56,11 @@ class Watcher:
     def finish(self) -> None:
         """Tell of the stage that has just ended."""
         if self._name:
-            seconds = duration(time.monotonic() - self._began)
-            notice(f"{self._name:<17} {seconds:>6}  {self._place():<26}  {self._result}".rstrip())
+            seconds = time.monotonic() - self._began
+            if self._end and self._name.startswith(UNTIMED):
+                self._end += seconds
+            line = f"{self._name:<17} {duration(seconds):>6}  {self._place():<26}  {self._result}"
+            notice(line.rstrip())
         self._name = self._result = ""
 
     def last_words(self) -> list[str]:
