@@ -21,7 +21,6 @@ rungs:  # each is kept only if validation supports it
   round5: {after: rungs/round4, learn: more, share: 1}
 
 rollouts:
-  samples: 6
   validation_samples: 16
   layers: auto  # whose hidden states are stored for the probe
   sampling: &sampling {temperature: 0.7, batch: 16, dtype: auto}

@@ -26,7 +26,7 @@ from branchwise.workspace import layout, rungs, timing
 from branchwise.workspace.create import recipe_params
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
-from branchwise.workspace.timing import Pace
+from branchwise.workspace.timing import Pace, Splits
 
 QUICK = {"temperature": 0.3, "max_tokens": 12}
 TRAINING = {"learning_rate": 2e-2, "batch_size": 8, "epochs": 6, "precision": "float32"}
@@ -192,6 +192,23 @@ def test_a_search_ends_with_its_first_success_and_luck_is_not_learned(taught, tm
     assert lucky["solutions"] == unsolved["solutions"] == []
 
 
+def test_time_that_is_left_goes_to_the_unsolved_problems(taught, tmp_path):
+    solver = Solver(taught[0], method="sample", n=2, wave=2, keep_draws=str(tmp_path), **QUICK)
+    problems = [Problem(f"What is 1 plus 1{n}?", gold) for n, gold in enumerate(["19", "19", "3"])]
+    chances = no_luck(problems) | {problems[1].question: 0.6}  # which takes 3 right samples
+
+    def found(name, *limit):
+        own = problems, chances, tmp_path / name, "x", lessons.Limit(*limit)
+        rows, searches = lessons.find_within(solver, *own)
+        return [(bool(row["solutions"]), row["wrong"]) for row in rows], searches
+
+    once, twice = [(True, 0), (False, 0), (False, 2)], [(True, 0), (True, 0), (False, 4)]
+    assert found("plain", 99) == found("counted", 99, 3, 9) == (once, 3)
+    assert found("doubled", 99, None, 1) == found("repeated", 99, 5, 9) == (twice, 5)
+    assert found("until it is in vain", 99, None, 9) == ([*twice[:2], (False, 8)], 6)
+    assert found("no time", 1e-9, None, 9)[1] <= 1
+
+
 def test_a_guesser_is_seldom_learned_from():
     rng, passed = random.Random(0), 0
     for _ in range(1000):
@@ -226,15 +243,29 @@ def test_after_its_time_no_problem_is_begun_even_by_a_second_attempt(taught, tmp
 
 def test_the_time_is_shared_out_and_a_slow_model_gets_fewer_candidates():
     params, quick, slow = Params.parse(recipe_params("adapt")), Pace(0.05, 0.1), Pace(1, 3)
-    held, spent = timing.held_out_sizes(params, quick)["validation"], 0
-    for name in params.rungs:
-        spent += timing.rung_seconds(params, name, spent, quick, held)
-    (problems,) = timing.after_rungs(params, spent, quick, held).values()
-    sampling = problems * quick.seconds([6]) + held * quick.seconds([16, 8, 8])
-    assert spent > 1800 and 3400 < spent + sampling < 3600
-    changes = timing.after_rungs(params, spent, slow, 40)
+    held = timing.held_out_sizes(params, quick)["validation"]
+    for train in (100, 10000):
+        spent, splits = 0, Splits(train, held)
+        for name in params.rungs:
+            spent += timing.rung_seconds(params, name, spent, quick, splits)
+        problems, samples = timing.after_rungs(params, spent, quick, splits).values()
+        rollouts = min(problems, train) * quick.seconds([samples])
+        assert spent > 1800 and 3400 < spent + rollouts + held * quick.seconds([16, 8, 8]) < 3600
+    changes = timing.after_rungs(params, spent, slow, Splits(10000, 40))
     assert [*changes["searches.best.choose"]] == ["greedy", "weighted-4", "weighted-8"]
     assert changes["rollouts.validation_samples"] == 8
+
+
+def test_time_that_the_rungs_leave_buys_the_probe_more_samples_unless_they_are_set():
+    def samples(spent, **rollouts):
+        recipe = recipe_params("adapt")
+        params = Params.parse(recipe | {"rollouts": recipe["rollouts"] | rollouts})
+        return timing.after_rungs(params, spent, Pace(0, 0.1), Splits(1000, 100))[
+            "rollouts.samples"
+        ]
+
+    assert [samples(spent) for spent in (3000, 2150, 0)] == [6, 10, 16]
+    assert samples(0, samples=3) == 3
 
 
 def test_a_costlier_search_has_to_be_clearly_better():

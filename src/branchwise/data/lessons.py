@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from branchwise.files import Row
 from branchwise.journal import Journal
@@ -20,6 +21,12 @@ from branchwise.tasks.task import Task, Verdict
 REPLIES = ("{}", "The answer is {}.", "\\boxed{{{}}}", "<answer>{}</answer>", "```\n{}\n```")
 REPLIES_TRIED = 20  # problems
 WHOLE_REPLY = 20  # characters; a longer gold is the work itself, such as a query or a program
+
+
+class Limit(NamedTuple):
+    seconds: float
+    searches: int | None = None  # a problem that is searched again counts again
+    doublings: int = 0  # of the samples of a problem that stays unsolved
 
 
 def golds_are_replies(problems: Sequence[Problem]) -> bool:
@@ -99,3 +106,34 @@ def find_solutions(
     count = solver.task.count_ungraded(len(journal), "problems")
     settle_ungraded(journal, count, lambda entry: [entry["ungraded"]])
     return journal
+
+
+def find_within(
+    solver: Solver,
+    problems: Sequence[Problem],
+    chances: dict[str, float],
+    scratch: Path,
+    label: str,
+    limit: Limit,
+) -> tuple[list[Row], int]:
+    """The last row of each problem that was searched, and the number of searches.
+
+    Once all are searched, the unsolved ones get twice the samples, for as long as that solves any.
+    The store replays their earlier samples, so a new row counts their tokens and seconds too.
+    """
+    rows: dict[str, Row] = {}
+    searches, samples = 0, solver.settings.n if solver.settings.traits.independent else None
+    for doubling in range(1 + limit.doublings):
+        seconds = limit.seconds - sum(row["seconds"] for row in rows.values())
+        due = problems if limit.searches is None else problems[: limit.searches - searches]
+        if seconds <= 0 or not due:
+            break
+        named = f"{label} with {samples} samples" if doubling else label
+        found = [*find_solutions(solver, due, chances, scratch, named, seconds)]
+        rows |= {row["question"]: row for row in found}
+        searches += len(found)
+        if len(found) < len(problems) or not (samples and any(row["solutions"] for row in found)):
+            break
+        problems = [problem for problem in problems if not rows[problem.question]["solutions"]]
+        solver = solver.variant(n=(samples := 2 * samples))
+    return [*rows.values()], searches

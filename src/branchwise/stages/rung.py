@@ -1,7 +1,7 @@
 """Train the model a little further, and keep the result if validation supports it."""
 
+import math
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
 from branchwise.files import Row, atomic, write_json, write_jsonl
@@ -16,20 +16,25 @@ from branchwise.workspace import layout, rungs, timing
 from branchwise.workspace.editing import change_params
 from branchwise.workspace.params import Params
 from branchwise.workspace.solving import stage_solver
-from branchwise.workspace.timing import Pace
+from branchwise.workspace.timing import Pace, Splits
 
 GREEDY = {"method": "greedy"}
 # Reasoning gains from a vote, and bare answers hardly do. So they have to beat a small one.
 SMALL_VOTE = {"method": "sample", "n": 4}
 GREEDY_BATCH = 64
+# Samples of a problem share their beginnings, so greedy decoding's pace would overrate their cost.
+TIMED_VOTE, TIMED_SHARE = {"method": "sample", "n": 8}, 0.25  # of the validation problems
 
 
-def validate(params: Params, policy: Path, search: Row, scratch: Path, label: str) -> Row:
+def validate(
+    params: Params, policy: Path, search: Row, scratch: Path, label: str, share: float = 1
+) -> Row:
     settings = params.rollouts.sampling | search
     if search == GREEDY:
         settings["batch"] = max(settings.get("batch", 0), GREEDY_BATCH)
     solver = stage_solver(params, policy, settings, params.seed, "validation")
     problems = load_problems(layout.VALIDATION)
+    problems = problems[: math.ceil(share * len(problems))]
     journal = solve_resumably(solver, problems, scratch / label, f"{label} on validation")
     solver.close()
     rows, seconds = [entry["row"] for entry in journal], sum(e["seconds"] for e in journal)
@@ -65,9 +70,19 @@ def judge(climb: Climb, record: Row, untouched: Row) -> Row:
     }
 
 
+def sizes_after(climb: Climb, record: Row, best: Row, so_far: float, splits: Splits) -> Row:
+    """Of what follows the last rung. `best` is the validation of the model that is kept."""
+    params, pace = climb.params, Pace(*best["pace"])
+    if best["score"] == 1:  # no search could then be chosen
+        return timing.after_rungs(params, 3600 * params.hours, pace, splits)
+    policy = climb.trained if record["kept"] else rungs.policy_of(rungs.last_kept(climb.earlier))
+    timed = validate(params, policy, TIMED_VOTE, climb.scratch, "timing", TIMED_SHARE)
+    return timing.after_rungs(params, so_far + climb.clock(), Pace(*timed["pace"]), splits)
+
+
 def main(run: StageRun) -> None:
-    params, name = run.params, run.entry
-    names, held = [*params.rungs], len(load_problems(layout.VALIDATION))
+    params, name, names = run.params, run.entry, [*run.params.rungs]
+    splits = Splits(*(len(load_problems(file)) for file in (layout.TRAIN, layout.VALIDATION)))
     before = {one: params.rungs[one] for one in names[: names.index(name)]}
     earlier, so_far = rungs.records(before), timing.spent(before)
     record: Row = {"format_version": rungs.FORMAT_VERSION, "kept": False}
@@ -76,14 +91,11 @@ def main(run: StageRun) -> None:
         if not earlier:
             record["untouched"] = validate(params, layout.BASE, GREEDY, scratch, "untouched")
         untouched = [*earlier.values(), record][0]["untouched"]
-
-        def validated(climbed: Mapping[str, Row]) -> Row:
-            kept = rungs.last_kept(climbed)
-            return dict(climbed[kept]["validation"] if kept else untouched)
-
-        pace = Pace(*validated(earlier)["pace"])
-        seconds = timing.rung_seconds(params, name, so_far, pace, held)
-        seconds -= held * pace.seconds([1])
+        kept = rungs.last_kept(earlier)
+        best = earlier[kept]["validation"] if kept else untouched
+        pace = Pace(*best["pace"])
+        seconds = timing.rung_seconds(params, name, so_far, pace, splits)
+        seconds -= splits.validation * pace.seconds([1])
         climb = Climb(run, earlier, scratch, seconds)
         lesson = plan_lesson(climb)
         record |= {"why": lesson} if isinstance(lesson, str) else climb.learn(lesson)
@@ -93,15 +105,13 @@ def main(run: StageRun) -> None:
             shutil.copytree(climb.trained, folder / rungs.ADAPTER)
         if climb.found:
             write_jsonl(folder / rungs.FOUND, climb.found)
+        sizes: Row = {f"rungs.{name}.{key}": size for key, size in climb.sizes.items()}
+        if name == names[-1] and params.rollouts.problems is None:
+            best = record["validation"] if record["kept"] else best
+            sizes |= sizes_after(climb, record, best, so_far, splits)
         record["took"] = climb.clock()
         write_json(folder / rungs.RECORD, record)
 
     verdict = "kept" if record["kept"] else "not kept" if record.get("steps") else "skipped"
     notice(f"rung '{name}' is {verdict}: {record['why']}")
-    sizes: Row = {f"rungs.{name}.{key}": size for key, size in climb.sizes.items()}
-    if name == names[-1] and params.rollouts.problems is None:
-        climbed = earlier | {name: record}
-        is_solved = validated(climbed)["score"] == 1  # no search could then be chosen
-        spent = 3600 * params.hours if is_solved else so_far + record["took"]
-        sizes |= timing.after_rungs(params, spent, Pace(*validated(climbed)["pace"]), held)
     change_params(Path(), sizes)

@@ -9,8 +9,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from branchwise.data.lessons import (
+    Limit,
     bare_answers,
-    find_solutions,
+    find_within,
     golds_are_replies,
     guessing_chances,
 )
@@ -29,6 +30,7 @@ from branchwise.workspace.solving import stage_solver
 SEARCH_SHARE = 0.65  # of a rung's time; the rest is for the searches under way, and for training
 TEACHER_SHARE = 0.5  # of that
 LEAST_STEPS = 24  # of a first lesson from the file, however short the time: it often gains most
+DOUBLINGS = 2  # of an unsolved problem's samples; among still more, a right one may well be luck
 PATIENCE = 2  # rungs in a row that do not help
 STEP_OVERHEAD = 1.2  # for the optimiser and the checkpoints
 BATCH_TOKENS, BATCH_SIZES = 400, range(4, 17)  # fewer tokens leave a processor waiting for memory
@@ -126,7 +128,8 @@ class Climb:
         teacher = params.adapting.teacher.get("policy")
         own = seconds * (1 - TEACHER_SHARE * bool(teacher))
         policy = rungs.policy_of(start)
-        self.found = self._find("problems", policy, params.finding_search, self._order(), own)
+        search = params.finding_search
+        self.found = self._find("problems", policy, search, self._order(), own, DOUBLINGS)
         by_question = {problem.question: problem for problem in self.train}
         unsolved = [by_question[row["question"]] for row in self.found if not row["solutions"]]
         if teacher and (asked := [problem for problem in unsolved if not problem.solutions]):
@@ -160,20 +163,26 @@ class Climb:
         return sorted(gradable, key=lambda p: last.get(p.question, (0, bool(p.solutions))))
 
     def _find(
-        self, size: str, policy: Path, search: Row, problems: Sequence[Problem], seconds: float
+        self,
+        size: str,
+        policy: Path,
+        search: Row,
+        problems: Sequence[Problem],
+        seconds: float,
+        doublings: int = 0,
     ) -> list[Row]:
         count = self._size(size)
         if count is None and not seconds:
             count = 0
-        rows = []
+        rows: list[Row] = []
         if count != 0:
             solver = stage_solver(self.params, policy, search, self._seed)
             label = "searching" if size == "problems" else "asking the teacher"
-            most = seconds if count is None else math.inf
+            limit = Limit(seconds if count is None else math.inf, count, doublings)
             chances = guessing_chances(self.train)
-            rows = [*find_solutions(solver, problems[:count], chances, self.scratch, label, most)]
+            rows, count = find_within(solver, problems, chances, self.scratch, label, limit)
             solver.close()
-        self._settle(size, len(rows))
+        self._settle(size, count or 0)
         return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
 
 

@@ -26,7 +26,8 @@ class Rung(Settings):
     share: float = Field(1, gt=0)
     """Its weight when the time that is left is divided among the rungs."""
     problems: NonNegativeInt | None = None
-    """The number of training problems searched. Unset, the time decides, and it is written here."""
+    """The number of training problems searched, where one that is searched again counts again.
+    Unset, the time decides, and it is written here."""
     taught: NonNegativeInt | None = None
     """The same, for the unsolved problems that go to the teacher."""
     steps: NonNegativeInt | None = None

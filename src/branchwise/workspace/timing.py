@@ -18,6 +18,14 @@ VALIDATION_SHARE = 0.25  # of the time, for all that is sampled of the validatio
 ROLLOUT_SHARE = 0.12  # that is left for the verifier's training problems, at least
 LEAST_VALIDATION, LEAST_TEST, LEAST_ROLLOUTS = 40, 500, 20  # problems
 LEAST_CANDIDATES = 3
+ROLLOUT_SAMPLES = range(6, 17)  # of a problem; more than the least only once all are sampled
+
+
+class Splits(NamedTuple):
+    """How many problems each has."""
+
+    train: int
+    validation: int
 
 
 class Pace(NamedTuple):
@@ -79,26 +87,35 @@ def _seconds_left(params: Params, spent: float, rungs_to_come: int) -> float:
     return 3600 * params.hours - spent - STAGE_SECONDS * stages - loading * loadings
 
 
-def rung_seconds(params: Params, name: str, spent: float, pace: Pace, held: int) -> float:
-    """With `held` validation problems. What a rung leaves unused passes to those after it."""
+def _rollout_samples(params: Params) -> Sequence[int]:
+    """Those that the time may pick from."""
+    is_set = "samples" in params.rollouts.model_fields_set
+    return [params.rollouts.samples] if is_set else ROLLOUT_SAMPLES
+
+
+def rung_seconds(params: Params, name: str, spent: float, pace: Pace, splits: Splits) -> float:
+    """What a rung leaves unused passes to those after it."""
     shares = [rung.share for rung in params.rungs.values()][[*params.rungs].index(name) :]
     whole = 3600 * params.hours
-    choosing = min(held * pace.seconds(_choosing_samples(params)), VALIDATION_SHARE * whole)
-    left = _seconds_left(params, spent, len(shares)) - choosing - ROLLOUT_SHARE * whole
+    choosing = splits.validation * pace.seconds(_choosing_samples(params))
+    rollouts = splits.train * pace.seconds([min(_rollout_samples(params))])
+    reserved = min(choosing, VALIDATION_SHARE * whole) + min(rollouts, ROLLOUT_SHARE * whole)
+    left = _seconds_left(params, spent, len(shares)) - reserved
     return max(left, 0) * shares[0] / sum(shares)
 
 
-def after_rungs(params: Params, spent: float, pace: Pace, held: int) -> Row:
+def after_rungs(params: Params, spent: float, pace: Pace, splits: Splits) -> Row:
     """The changes to params.yaml with which the verifier and the choice fit the time left.
 
     The last candidates of the recommended search go first, and then samples of validation.
     """
     changes: Row = {}
-    name, a_rollout = params.recommended, max(pace.seconds([params.rollouts.samples]), 1e-6)
+    name, sizes = params.recommended, _rollout_samples(params)
 
-    def affordable(params: Params) -> int:
-        choosing = held * pace.seconds(_choosing_samples(params))
-        return int((_seconds_left(params, spent, 0) - choosing) / a_rollout)
+    def affordable(params: Params, samples: int = min(sizes)) -> int:
+        choosing = splits.validation * pace.seconds(_choosing_samples(params))
+        left = _seconds_left(params, spent, 0) - choosing
+        return int(left / max(pace.seconds([samples]), 1e-6))
 
     rivals = dict(params.searches[name].get("choose", {}))
     while affordable(params) < LEAST_ROLLOUTS and len(rivals) > LEAST_CANDIDATES:
@@ -110,4 +127,6 @@ def after_rungs(params: Params, spent: float, pace: Pace, held: int) -> Row:
         rollouts = params.rollouts.model_copy(update={"validation_samples": samples})
         params = params.model_copy(update={"rollouts": rollouts})
         changes = {f"searches.{name}.choose": rivals, "rollouts.validation_samples": samples}
-    return changes | {"rollouts.problems": max(affordable(params), LEAST_ROLLOUTS)}
+    samples = max((n for n in sizes if affordable(params, n) >= splits.train), default=min(sizes))
+    problems = max(affordable(params, samples), LEAST_ROLLOUTS)
+    return changes | {"rollouts.problems": problems, "rollouts.samples": samples}
