@@ -4,13 +4,14 @@ python benchmarks/against_trl.py sft|grpo
 
 Each learning rate gets a pilot, on top of the time. The best then trains for the whole time. If it
 gets worse than its pilot, the next lower rate does so too. The checkpoint that is best on
-validation is tested, greedily and beside the workspace's own runs.
+validation is tested, greedily and beside the workspace's own runs. A second call goes on after
+the last training that was finished.
 """
 
 import argparse
 import json
+import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import fmean
@@ -24,7 +25,7 @@ from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from branchwise import Problem, Solver
 from branchwise.data.lessons import bare_answers
-from branchwise.files import Row
+from branchwise.files import Row, read_versioned, write_json
 from branchwise.models.loading import has_bfloat16
 from branchwise.reports.metrics import MEASURES, difference, load_rows
 from branchwise.runtime.process import tune_process
@@ -35,7 +36,8 @@ from branchwise.tasks.task import Task
 from branchwise.workspace import layout
 from branchwise.workspace.params import Params
 
-RATES = {"sft": (2e-4, 5e-4, 1e-3), "grpo": (1e-5, 1e-4, 5e-4)}
+# GRPO diverges at 5e-4, though only after more updates than a pilot makes.
+RATES = {"sft": (2e-4, 5e-4, 1e-3), "grpo": (1e-4, 2e-4)}
 PILOT_SHARE, CHECKPOINTS, MOST_EPOCHS = 1 / 10, 4, 10
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 
@@ -85,6 +87,10 @@ def trainer_for(method: str, task: Task, rate: float, max_tokens: int, folder: P
     return GRPOTrainer(args=GRPOConfig(**shared, **sizes), **data, **given)
 
 
+def accuracy(rows: list[Any]) -> float:
+    return fmean(map(MEASURES["accuracy"], rows))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("method", choices=RATES)
@@ -102,31 +108,32 @@ def main() -> None:
         problems = load_problems(layout.PROBLEMS / f"{split}.jsonl")
         return [one.row() for one in Solver(adapter, task=task, **greedy).solve_many(problems)]
 
-    def trained(rate: float, seconds: float, count: int, folder: Path) -> dict[Path, float]:
-        trainer = trainer_for(method, task, rate, greedy["max_tokens"], folder)
-        trainer.add_callback(Timed(seconds, count, folder))
-        trainer.train()
-        adapters = sorted(folder.glob("adapter-*"))
-        scores = {a: fmean(map(MEASURES["accuracy"], rows(a, "validation"))) for a in adapters}
-        for adapter, score in scores.items():
-            print(f"rate {rate}, {adapter.name}: {score:.1%} on validation", file=sys.stderr)
-        return scores
+    def trained(rate: float, seconds: float, count: int) -> dict[Path, float]:
+        """The checkpoints, with their scores on validation."""
+        folder = layout.PROGRESS / f"trl-{method}-{rate}-{seconds:.0f}"
+        if not (record := folder / "scores.json").is_file():
+            shutil.rmtree(folder, ignore_errors=True)
+            trainer = trainer_for(method, task, rate, greedy["max_tokens"], folder)
+            trainer.add_callback(Timed(seconds, count, folder))
+            trainer.train()
+            adapters = sorted(folder.glob("adapter-*"))
+            scores = {one.name: accuracy(rows(one, "validation")) for one in adapters}
+            write_json(record, {"format_version": 1, "scores": scores})
+        scores = read_versioned(record, 1)["scores"]
+        print(f"rate {rate}, {seconds:.0f} seconds, on validation: {scores}", file=sys.stderr)
+        return {folder / name: score for name, score in scores.items()}
 
-    with tempfile.TemporaryDirectory() as scratch:
-        pilots = {
-            rate: trained(rate, PILOT_SHARE * seconds, 1, Path(scratch, str(rate)))
-            for rate in RATES[method]
-        }
-        first = max(pilots, key=lambda rate: max(pilots[rate].values()))
-        runs = dict(pilots)
-        for rate in sorted((one for one in pilots if one <= first), reverse=True):
-            whole = trained(rate, seconds, CHECKPOINTS, Path(scratch, f"whole-{rate}"))
-            runs[rate] = pilots[rate] | whole
-            if max(whole.values()) >= max(pilots[rate].values()):
-                break
-        _, rate, best = max((s, r, one) for r, own in runs.items() for one, s in own.items())
-        tested = rows(best, "test")
-    figures: Row = {"learning_rate": rate, "accuracy": fmean(map(MEASURES["accuracy"], tested))}
+    pilots = {rate: trained(rate, PILOT_SHARE * seconds, 1) for rate in RATES[method]}
+    first = max(pilots, key=lambda rate: max(pilots[rate].values()))
+    runs = dict(pilots)
+    for rate in sorted((one for one in pilots if one <= first), reverse=True):
+        whole = trained(rate, seconds, CHECKPOINTS)
+        runs[rate] = pilots[rate] | whole
+        if max(whole.values()) >= max(pilots[rate].values()):
+            break
+    _, rate, best = max((s, r, one) for r, own in runs.items() for one, s in own.items())
+    tested = rows(best, "test")
+    figures: Row = {"learning_rate": rate, "checkpoint": best.name, "accuracy": accuracy(tested)}
     for run in ("untouched", params.recommended):
         theirs = difference(tested, load_rows(layout.RUNS / run), MEASURES["accuracy"])
         figures[f"less {run}"] = theirs
