@@ -156,7 +156,7 @@ def test_the_readme_has_what_ending_the_thinking_saves():
     assert f"{saved:.0%} fewer tokens" in PAGES[ROOT / "README.md"]
 
 
-@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting"])
+@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting", "mawps"])
 def test_the_readme_has_the_default_runs_figures(task):
     metrics = json.loads((ROOT / f"examples/results/own-{task}.json").read_text())
     before, after = (metrics[name]["accuracy"] for name in ("untouched", "best"))
