@@ -1,11 +1,8 @@
 """Try the model on a few training problems, and write the grader and prompt into params.yaml."""
 
 import math
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
 
 from branchwise.data.lessons import golds_are_replies
 from branchwise.errors import InputError
@@ -14,13 +11,12 @@ from branchwise.models.loading import load_tokenizer
 from branchwise.progress import aside, notice
 from branchwise.search.keys import problem_key
 from branchwise.search.methods.sample import SAMPLES
-from branchwise.solver.choosing import Showing, cheapest_first, choose
-from branchwise.solver.results import Result
-from branchwise.solver.resuming import solve_showing_progress
+from branchwise.solver.choosing import choose
 from branchwise.solver.solver import Solver
 from branchwise.solver.thinking import REPLY_TOKENS, USUAL_THINKING
 from branchwise.stages.memory import check_memory
 from branchwise.stages.runtime import StageRun
+from branchwise.stages.trial_prompts import Tried, best_prompt, run_off, try_prompt
 from branchwise.tasks.format import Codec, StepFormat
 from branchwise.tasks.ledger import Ledger
 from branchwise.tasks.problem import Problem
@@ -41,38 +37,6 @@ _SAMPLING = ("rollouts.sampling", "search")  # the sections that say how the pol
 THINKING, THINKING_TOKENS = "thinking", 2048  # that prompt's name, and the most that it may think
 THINKING_SHARE = 0.2  # of `hours`, that trying it may take
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
-
-
-class Tried(NamedTuple):
-    format: StepFormat
-    results: list[Result]
-    seconds: float
-
-    @property
-    def pass_rate(self) -> float:
-        graded = [[c.correct for c in r.candidates if not c.ungraded] for r in self.results]
-        shares = zip(graded, self.results, strict=True)
-        return fmean(
-            [fmean(map(bool, own or [False])) for own, r in shares if own or not r.candidates]
-            or [0]
-        )
-
-    @property
-    def showing(self) -> Showing:
-        each = {
-            result.question: fmean([bool(one.correct) for one in result.candidates] or [0])
-            for result in self.results
-        }
-        return Showing.of(each, self.tokens)
-
-    @property
-    def samples(self) -> int:
-        return sum(len(result.candidates) for result in self.results)
-
-    @property
-    def tokens(self) -> float:
-        """Of one sample."""
-        return sum(result.tokens.sampled for result in self.results) / max(self.samples, 1)
 
 
 def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
@@ -103,9 +67,8 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     shown = own_examples(train)
     others = [problem for problem in train if problem not in shown]
     # Variants of one problem lie together. And as the data grows, most of these stay the same.
-    problems = sorted(others, key=lambda p: problem_key(params.seed, p.question))[
-        : settings.problems
-    ]
+    others.sort(key=lambda p: problem_key(params.seed, p.question))
+    problems = others[: settings.problems]
     formats, whole = {"as set": task.format}, golds_are_replies(train)
     if choosing := custom and not asked.model_dump(include=POSING_KEYS, exclude_none=True):
         formats = {
@@ -120,13 +83,9 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     sampling["batch"] = max(sampling.get("batch", 0), settings.problems)
     method = "greedy" if settings.greedy else "sample"
     solver = Solver(model, task=task, method=method, **keeping_draws(sampling))
-    tried = {name: _try(solver, name, form, problems) for name, form in formats.items()}
-
-    # Of prompts that do equally well, the one that gets shorter solutions is cheaper.
-    fitting = {name: one for name, one in tried.items() if one.samples} or tried
-    name = choose(
-        cheapest_first({n: Showing(one.pass_rate, one.tokens) for n, one in fitting.items()})
-    )
+    tried = {name: try_prompt(solver, name, form, problems) for name, form in formats.items()}
+    finalists = run_off(solver, tried, others[settings.problems :])
+    name = best_prompt(finalists)
     if asked.thinking is None and codec.is_told_not_to_think and tried[name].samples:
         plain = formats.get("instruction", formats[name])
         if thought := _try_thinking(params, solver, plain, problems, tried[name]):
@@ -161,11 +120,15 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
         seconds = _sampling_seconds(params, best, sizes)
         to_come = "Sampling and search will take about {} on this machine, and the other stages a "
         to_come += "few minutes."
+    tried |= finalists
     notice(
-        f"trial: {best.pass_rate:.0%} of the samples are right with the prompt `{name}`. "
+        f"trial: {tried[name].pass_rate:.0%} of the samples are right with the prompt `{name}`. "
         + to_come.format(_duration(seconds))
     )
-    prompts = {n: {"pass_rate": one.pass_rate, "tokens": one.tokens} for n, one in tried.items()}
+    prompts = {
+        n: {"pass_rate": one.pass_rate, "tokens": one.tokens, "problems": len(one.results)}
+        for n, one in tried.items()
+    }
     figures = {"problems": len(problems), "prompts": prompts, "chosen": name, "seconds": seconds}
     return changes, figures
 
@@ -180,7 +143,7 @@ def _try_thinking(
         notice(f"trial: thinking is not tried, as that alone would take about {_duration(seconds)}")
         return None
     thinker = solver.variant(**_thinking_limits(solver))
-    return _try(thinker, THINKING, TaskSettings(thinking=True).format(plain), problems)
+    return try_prompt(thinker, THINKING, TaskSettings(thinking=True).format(plain), problems)
 
 
 def _thinking_limits(solver: Solver) -> Row:
@@ -238,21 +201,6 @@ def _splits(params: Params) -> dict[str, Located]:
     }
     ledger = Ledger.load(layout.LEDGER, params.drawing)
     return make_splits(task, params.data, read, params.split_seed, ledger)
-
-
-def _try(solver: Solver, name: str, format: StepFormat, problems: Sequence[Problem]) -> Tried:
-    policy = solver.engine.policy
-    policy.codec = Codec(format, policy.codec.tokenizer, policy.codec.stops)
-    start = time.perf_counter()
-    results = solve_showing_progress(solver, problems, f"trial of `{name}`")
-    seconds = time.perf_counter() - start + sum(one.replayed_seconds for one in results)
-    tried = Tried(format, results, seconds)
-    ungraded = solver.task.count_ungraded(tried.samples)
-    for candidate in (one for result in tried.results for one in result.candidates):
-        ungraded.add(candidate.ungraded)
-    ungraded.settle()
-    notice(f"trial: `{name}`: {tried.pass_rate:.0%} right, in {tried.tokens:.0f} tokens a sample")
-    return tried
 
 
 def _refuse_hopeless(tried: Tried, settings: TrialSettings, problems: Sequence[Problem]) -> None:
