@@ -257,15 +257,16 @@ def test_the_time_is_shared_out_and_a_slow_model_gets_fewer_candidates():
 
 
 def test_time_that_the_rungs_leave_buys_the_probe_more_samples_unless_they_are_set():
-    def samples(spent, **rollouts):
+    def sizes(spent, **rollouts):
         recipe = recipe_params("adapt")
         params = Params.parse(recipe | {"rollouts": recipe["rollouts"] | rollouts})
-        return timing.after_rungs(params, spent, Pace(0, 0.1), Splits(1000, 100))[
-            "rollouts.samples"
-        ]
+        assert timing.rollouts_are_open(params)
+        changes = timing.after_rungs(params, spent, Pace(0, 0.1), Splits(1000, 100))
+        return changes["rollouts.problems"], changes["rollouts.samples"]
 
-    assert [samples(spent) for spent in (3000, 2150, 0)] == [6, 10, 16]
-    assert samples(0, samples=3) == 3
+    assert [sizes(spent)[1] for spent in (3000, 2150, 0)] == [6, 10, 16]
+    assert sizes(0, samples=3)[1] == 3
+    assert [sizes(3000, problems=n) for n in (50, 900)] == [(50, 16), (900, 6)]
 
 
 def test_a_costlier_search_has_to_be_clearly_better():

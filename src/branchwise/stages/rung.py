@@ -106,7 +106,7 @@ def main(run: StageRun) -> None:
         if climb.found:
             write_jsonl(folder / rungs.FOUND, climb.found)
         sizes: Row = {f"rungs.{name}.{key}": size for key, size in climb.sizes.items()}
-        if name == names[-1] and params.rollouts.problems is None:
+        if name == names[-1] and timing.rollouts_are_open(params):
             best = record["validation"] if record["kept"] else best
             sizes |= sizes_after(climb, record, best, so_far, splits)
         record["took"] = climb.clock()

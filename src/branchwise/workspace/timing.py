@@ -87,6 +87,11 @@ def _seconds_left(params: Params, spent: float, rungs_to_come: int) -> float:
     return 3600 * params.hours - spent - STAGE_SECONDS * stages - loading * loadings
 
 
+def rollouts_are_open(params: Params) -> bool:
+    """Whether the time has yet to set one of their sizes."""
+    return params.rollouts.problems is None or len(_rollout_samples(params)) > 1
+
+
 def _rollout_samples(params: Params) -> Sequence[int]:
     """Those that the time may pick from."""
     is_set = "samples" in params.rollouts.model_fields_set
@@ -127,6 +132,7 @@ def after_rungs(params: Params, spent: float, pace: Pace, splits: Splits) -> Row
         rollouts = params.rollouts.model_copy(update={"validation_samples": samples})
         params = params.model_copy(update={"rollouts": rollouts})
         changes = {f"searches.{name}.choose": rivals, "rollouts.validation_samples": samples}
-    samples = max((n for n in sizes if affordable(params, n) >= splits.train), default=min(sizes))
-    problems = max(affordable(params, samples), LEAST_ROLLOUTS)
+    wanted = min(params.rollouts.problems or splits.train, splits.train)
+    samples = max((n for n in sizes if affordable(params, n) >= wanted), default=min(sizes))
+    problems = params.rollouts.problems or max(affordable(params, samples), LEAST_ROLLOUTS)
     return changes | {"rollouts.problems": problems, "rollouts.samples": samples}
