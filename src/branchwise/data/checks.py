@@ -141,8 +141,8 @@ def label_suite(
         _between("label", 0, 1, "a label is outside 0 to 1"),
         _balanced(
             "the rollouts are all right or all wrong, so a verifier has nothing to learn from; "
-            "check the grader and the prompt, raise rollouts.samples, or choose a model that gets "
-            "some right" + regardless,
+            "check the grader and the prompt, raise rollouts.samples, or use problems of which the "
+            "model solves some but not all" + regardless,
             fatal=must_differ,
         ),
         _ONLY_TRAINING,
