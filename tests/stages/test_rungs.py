@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from test_chat import endpoint
@@ -18,7 +19,7 @@ from branchwise.files import fingerprint, read_jsonl
 from branchwise.solver.choosing import Showing, cheapest_first, choose
 from branchwise.solver.resuming import journalled
 from branchwise.stages import rung
-from branchwise.stages.rung_training import LEAST_STEPS
+from branchwise.stages.rung_training import LEAST_STEPS, plan_lesson
 from branchwise.tasks.grading.functions import FunctionGrader
 from branchwise.tasks.registry import load_task
 from branchwise.training.sft import Imitation
@@ -96,7 +97,7 @@ def test_the_files_answers_get_some_steps_however_short_the_time(climb):
 
 def test_a_new_adapter_is_validated_with_the_prompt_that_it_learned(climb, monkeypatch):
     examples = [{"question": "What is 30 plus 1?", "solution": "The answer is 19."}]
-    stages = climb(lambda _: 7, {"answers": "answers"}, {"task.examples": examples})
+    stages = climb(lambda n: 7 + (n % 4 == 0), {"answers": "answers"}, {"task.examples": examples})
     shots, solve = {}, rung.solve_resumably
 
     def noting(solver, problems, path, label):
@@ -105,7 +106,7 @@ def test_a_new_adapter_is_validated_with_the_prompt_that_it_learned(climb, monke
 
     monkeypatch.setattr(rung, "solve_resumably", noting)
     stages("rung answers")
-    assert shots == {"untouched": 1, "answers": 0, "vote": 1}
+    assert shots == {"untouched": 1, "answers": 0, "vote": 1, "timing": 0}
 
 
 def test_a_rung_resumes_and_then_repeats_in_less_time(climb, monkeypatch):
@@ -137,6 +138,36 @@ def test_golds_are_learned_again_only_while_they_teach_something(climb, loss, go
     stages("rung more")
     assert ("all that the golds can teach" not in records()["more"]["why"]) == goes_on
     assert ("steps" in records()["more"]) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("search_helped", "answers", "learned"),
+    [
+        (False, [{}], "answers"),
+        (False, [{"helped": False}], "answers"),
+        (True, [{}], "search"),
+        (False, [{"passes": 0.5}] * 2, "search"),
+        (False, [{"helped": False}] * 2, "search"),
+        (False, [{"helped": False, "harmed": True}], "search"),
+        (False, [], "search"),
+    ],
+)
+def test_answers_that_were_cut_short_go_on_once_reasoning_stalls(search_helped, answers, learned):
+    usual = {"steps": 9, "kept": False, "helped": True, "harmed": False, "direct": False}
+    cut_short = usual | {"learned": "answers", "direct": True, "passes": 0.1}
+    earlier = {
+        "first": usual | {"kept": True, "validation": {"score": 0.7}},
+        "second": usual | {"helped": search_helped},
+        **{f"answers{n}": cut_short | own for n, own in enumerate(answers)},
+    }
+    params = Params.parse(recipe_params("adapt") | {"task": {"name": "custom"}})
+    train = [Problem(f"{n}?", str(n)) for n in range(10)]
+    lesson = plan_lesson(
+        SimpleNamespace(params=params, rung=params.rungs["round2"], earlier=earlier, train=train)
+    )
+    assert lesson.learned == learned
+    if learned == "answers":  # with the problem after the one that it has seen
+        assert (lesson.start, lesson.problems[0].gold) == ("answers0", "8")
 
 
 def test_where_nothing_helps_the_report_says_so(climb):

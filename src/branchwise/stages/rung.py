@@ -58,7 +58,7 @@ def judge(climb: Climb, record: Row, untouched: Row) -> Row:
     else:
         wins = choose({"old": old, "new": new}) == "new"
     rival = f"'{kept}'" if kept else "the untouched model"
-    if wins and record["learned"] == "answers" and not was_direct:
+    if wins and record["learned"] == "answers" and not was_direct and new.score < 1:
         vote = validate(climb.params, rungs.policy_of(kept), SMALL_VOTE, climb.scratch, "vote")
         if vote["score"] > new.score:
             wins, old, rival = False, showing_of(vote), f"a vote of {SMALL_VOTE['n']} by {rival}"

@@ -210,11 +210,10 @@ def plan_lesson(climb: Climb) -> Lesson | str:
     if climb.rung.learn == "answers":
         return "the golds are whole replies" if whole else golds("answers", None)
 
-    direct = bool(kept and earlier[kept]["direct"])
-    line = {n: one for n, one in earlier.items() if one.get("steps") and one["direct"] == direct}
+    direct = bool(kept and earlier[kept]["direct"]) or _answers_are_due(earlier)
+    line = _line(earlier, direct)
     start = next((n for n in reversed(line) if line[n]["kept"] or not line[n]["harmed"]), None)
-    last = [*line.values()][-PATIENCE:]
-    if len(last) == PATIENCE and not any(one["helped"] for one in last):
+    if _has_stalled(line, PATIENCE):
         return f"the last {PATIENCE} rungs of its kind have not helped"
     if direct:
         if start and earlier[start]["passes"] >= 1 and earlier[start]["loss"] < LEARNED_LOSS:
@@ -223,6 +222,24 @@ def plan_lesson(climb: Climb) -> Lesson | str:
     if start and 0 < _passes(line, "solutions") < 1:
         return lesson("solutions", start, worked)
     return Lesson("search", start)
+
+
+def _answers_are_due(earlier: Mapping[str, Row]) -> bool:
+    """Whether reasoning has stalled, while bare answers were cut short before a fair try."""
+    answers = _line(earlier, direct=True)
+    promising = not (_has_stalled(answers, PATIENCE) or any(r["harmed"] for r in answers.values()))
+    stalled = _has_stalled(_line(earlier, direct=False), 1)
+    return stalled and promising and 0 < _passes(answers, "answers") < 1
+
+
+def _line(earlier: Mapping[str, Row], direct: bool) -> dict[str, Row]:
+    """The rungs that trained a model to answer directly, or else to reason."""
+    return {n: one for n, one in earlier.items() if one.get("steps") and one["direct"] == direct}
+
+
+def _has_stalled(line: Mapping[str, Row], patience: int) -> bool:
+    last = [*line.values()][-patience:]
+    return len(last) == patience and not any(one["helped"] for one in last)
 
 
 def _passes(records: Mapping[str, Row], learned: str) -> float:

@@ -22,7 +22,8 @@ class Rung(Settings):
     learn: Literal["file", "answers", "more"]
     """`file` learns the worked solutions, or golds that are whole replies. `answers` learns bare
     answers, starting again from the base model. `more` goes on as the best model so far has
-    learned, which for one that reasons is from what search finds."""
+    learned, which for one that reasons is from what search finds. Once that fails to help, it
+    goes on with bare answers if those were cut short."""
     share: float = Field(1, gt=0)
     """Its weight when the time that is left is divided among the rungs."""
     problems: NonNegativeInt | None = None
