@@ -2,7 +2,7 @@
 
 python benchmarks/against_trl.py sft|grpo
 
-Each learning rate gets a pilot, on top of the time. The best then trains for the whole time. If it
+Each learning rate gets a pilot. The best then trains on, until it has had the whole time. If it
 gets worse than its pilot, the next lower rate does so too. The checkpoint that is best on
 validation is tested, greedily and beside the workspace's own runs. A second call goes on after
 the last training that was finished.
@@ -43,17 +43,16 @@ LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": 
 
 
 class Timed(TrainerCallback):
-    """Saves the adapter at even times, and stops at the last."""
+    """Saves a checkpoint at even times, and stops at the last."""
 
-    def __init__(self, seconds: float, count: int, folder: Path) -> None:
+    def __init__(self, seconds: float, count: int) -> None:
         start = time.monotonic()
-        self.due, self.folder = [start + seconds * n / count for n in range(1, count + 1)], folder
+        self.due = [start + seconds * n / count for n in range(1, count + 1)]
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if time.monotonic() >= self.due[0] or state.global_step == state.max_steps:
             self.due.pop(0)
-            for part in ("model", "processing_class"):
-                given[part].save_pretrained(self.folder / f"adapter-{state.global_step}")
+            control.should_save = True
         control.should_training_stop |= not self.due
 
 
@@ -108,15 +107,17 @@ def main() -> None:
         problems = load_problems(layout.PROBLEMS / f"{split}.jsonl")
         return [one.row() for one in Solver(adapter, task=task, **greedy).solve_many(problems)]
 
-    def trained(rate: float, seconds: float, count: int) -> dict[Path, float]:
+    def trained(
+        rate: float, seconds: float, count: int, start: Path | None = None
+    ) -> dict[Path, float]:
         """The checkpoints, with their scores on validation."""
         folder = layout.PROGRESS / f"trl-{method}-{rate}-{seconds:.0f}"
         if not (record := folder / "scores.json").is_file():
             shutil.rmtree(folder, ignore_errors=True)
             trainer = trainer_for(method, task, rate, greedy["max_tokens"], folder)
-            trainer.add_callback(Timed(seconds, count, folder))
-            trainer.train()
-            adapters = sorted(folder.glob("adapter-*"))
+            trainer.add_callback(Timed(seconds, count))
+            trainer.train(resume_from_checkpoint=start and str(start))
+            adapters = sorted(folder.glob("checkpoint-*"))
             scores = {one.name: accuracy(rows(one, "validation")) for one in adapters}
             write_json(record, {"format_version": 1, "scores": scores})
         scores = read_versioned(record, 1)["scores"]
@@ -127,9 +128,9 @@ def main() -> None:
     first = max(pilots, key=lambda rate: max(pilots[rate].values()))
     runs = dict(pilots)
     for rate in sorted((one for one in pilots if one <= first), reverse=True):
-        whole = trained(rate, seconds, CHECKPOINTS)
+        whole = trained(rate, (1 - PILOT_SHARE) * seconds, CHECKPOINTS, *pilots[rate])
         runs[rate] = pilots[rate] | whole
-        if max(whole.values()) >= max(pilots[rate].values()):
+        if max(whole.values(), default=1) >= max(pilots[rate].values()):
             break
     _, rate, best = max((s, r, one) for r, own in runs.items() for one, s in own.items())
     tested = rows(best, "test")
