@@ -117,14 +117,15 @@ def test_confidence_comes_from_a_servers_top_log_probabilities(solver):
     served = Solver(SMOLLM, "confidence", backend="remote", urls=solver.settings.urls, **short)
     result = served.solve(QUESTIONS[0])
     assert not served.engine.runners and result.tokens.verifier_forward == 0
-    (tree,), local = trees(served, 1), Solver(SMOLLM, "confidence").engine.verifier
+    (tree,) = trees(served, 1)
+    local = Solver(SMOLLM, "confidence", dtype="float32").engine.verifier  # as the server's is
     leaves = [node for node in tree.nodes if node.finished]
     expected = [value.mean for value in local.score([(leaf, Meter()) for leaf in leaves])]
-    assert [leaf.value for leaf in leaves] == pytest.approx(expected, abs=0.002) and leaves
+    assert [leaf.value for leaf in leaves] == pytest.approx(expected, abs=0.001) and leaves
     # Text from elsewhere is asked about token by token.
     served.engine.policy.tops = Tops(len(served.engine.policy.codec.tokenizer))
     again = served.engine.verifier.score([(leaf, Meter()) for leaf in leaves])
-    assert [value.mean for value in again] == pytest.approx(expected, abs=0.002)
+    assert [value.mean for value in again] == pytest.approx(expected, abs=0.001)
 
 
 def test_a_seed_repeats_its_samples_and_another_does_not(solver):
