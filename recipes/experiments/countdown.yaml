@@ -1,14 +1,14 @@
 # The three papers where their premise holds: a pretrained model, and puzzles that an early step decides.
 extends: custom
 
-task: {name: countdown, options: {puzzles: 12000}}
+task: {name: countdown, options: {puzzles: 4400, cards: 20}}
 
-data: {files: {}, columns: {}, validation_size: 300, test_size: 600}
+data: {files: {}, columns: {}, validation_size: 200, test_size: 400, practice: 3200, seed: 1}
 
 base: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 
-sft: {lora: {rank: 32, alpha: 64}, per_problem: 2, epochs: 1, batch_size: 16, schedule: linear,
-      checkpoints: 1}
+sft: {lora: {rank: 32, alpha: 64}, per_problem: 2, replay: 3200, epochs: 1, batch_size: 8,
+      schedule: linear, checkpoints: 1}
 
 rollouts:
   problems: 1500

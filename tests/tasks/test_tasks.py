@@ -163,6 +163,19 @@ def test_countdown_puzzles_have_numbers_of_their_own_and_solutions_that_are_righ
         )
 
 
+def test_countdown_practice_misses_honestly_and_has_no_held_out_numbers():
+    task = load_task(TaskSettings(name="countdown", options={"puzzles": 300, "cards": 10}))
+    held_out = [puzzle.question for puzzle in task.generate()]
+    hands = {question.partition("->")[0] for question in held_out}
+    for game in itertools.islice(task.practice(held_out, random.Random(0)), 40):
+        hand, _, target = game.question.partition("->")
+        *moves, last = game.solutions[0].splitlines()
+        sums = [move.split()[0].split("=") for move in moves]
+        assert all(eval(asked) == int(result) for asked, result in sums)
+        assert eval(last.removeprefix("The nearest is ")) == int(sums[-1][1]) != int(target)
+        assert hand not in hands
+
+
 @pytest.mark.parametrize(
     "answer, right",
     [("3 * 7 + 25 = 46", True), ("25 + 7 * 3", True), ("46", False), ("3 * 7 + 25 + 3 - 3", False)],

@@ -3,7 +3,7 @@
 import math
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,8 +11,9 @@ from branchwise.errors import InputError
 from branchwise.tasks.format import StepFormat
 from branchwise.tasks.number_games import (
     ExpressionGrader,
+    Move,
     Numbers,
-    narrate,
+    played,
     random_game,
     spaced,
     wins,
@@ -23,6 +24,7 @@ from branchwise.tasks.task import Task
 SIZES = range(3, 7)  # of a puzzle's numbers
 MOST_SOLVED = 5  # numbers; with more, listing every solution takes too long
 TARGETS, LARGEST = range(10, 100), 200  # of generated puzzles, and of any result on the way
+MISSES = (*range(-10, 0), *range(1, 11))  # how far a practice game ends from its target
 
 
 def puzzle_of(question: str) -> tuple[Numbers, int]:
@@ -34,6 +36,23 @@ def puzzle_of(question: str) -> tuple[Numbers, int]:
             f"not {question!r:.80}"
         )
     return tuple(sorted(map(int, found[:-1]))), int(found[-1])
+
+
+def narrate(hand: Numbers, moves: list[Move], target: int) -> str:
+    """Tersely, as each space costs a token: `7+3=10 with 12 25`, and so on."""
+    left, expression = played(hand, moves)
+    lines = [
+        f"{a}{operator}{b}={result}" + (f" with {spaced(others)}" if others else "")
+        for (a, operator, b, result), (*others, _) in zip(moves, left, strict=True)
+    ]
+    outcome = "answer" if left[-1] == (target,) else "nearest"
+    return "\n".join([*lines, f"The {outcome} is {expression.replace(' ', '')}"])
+
+
+def _plain_wins(hand: Numbers, target: int) -> list[list[Move]]:
+    """With the larger number first, so that a search does not draw one move in two spellings."""
+    games = wins(hand, target, LARGEST)
+    return [moves for moves in games if all(a >= b for a, _, b, _ in moves)]
 
 
 class CountdownGrader(ExpressionGrader):
@@ -69,13 +88,27 @@ class Countdown(Task):
         """Each has numbers of its own, so no two splits share any set of them."""
         rng, targets = random.Random(0), dict[Numbers, int]()
         while len(targets) < self.puzzles:
-            hand = tuple(sorted(rng.choices(range(1, self.cards + 1), k=self.numbers)))
-            if (target := random_game(hand, LARGEST, rng)[-1][-1]) in TARGETS:
-                targets.setdefault(hand, target)
+            targets.setdefault(*self._deal(rng))
         puzzles = ((f"{spaced(hand)} -> {target}", target) for hand, target in targets.items())
         return [Problem(puzzle, str(target), id=puzzle) for puzzle, target in puzzles]
 
     def demonstrations(self, problem: Problem) -> list[str]:
         hand, target = puzzle_of(problem.question)
-        games = wins(hand, target, LARGEST) if len(hand) <= MOST_SOLVED else []
-        return [narrate(hand, moves) for moves in games]
+        games = _plain_wins(hand, target) if len(hand) <= MOST_SOLVED else []
+        return [narrate(hand, moves, target) for moves in games]
+
+    def practice(self, held_out: Collection[str], rng: random.Random) -> Iterator[Problem]:
+        """Near misses, as a model that sees only wins ends on the target whatever its sums give."""
+        held_hands = {puzzle_of(question)[0] for question in held_out}
+        while True:
+            hand, result = self._deal(rng)
+            if hand not in held_hands and (target := result + rng.choice(MISSES)) in TARGETS:
+                game = narrate(hand, rng.choice(_plain_wins(hand, result)), target)
+                yield Problem(f"{spaced(hand)} -> {target}", solutions=(game,))
+
+    def _deal(self, rng: random.Random) -> tuple[Numbers, int]:
+        """Some numbers, and a target that they can make."""
+        while True:
+            hand = tuple(sorted(rng.choices(range(1, self.cards + 1), k=self.numbers)))
+            if (target := random_game(hand, LARGEST, rng)[-1][-1]) in TARGETS:
+                return hand, target

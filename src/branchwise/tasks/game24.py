@@ -13,8 +13,9 @@ from branchwise.errors import InputError
 from branchwise.tasks.format import StepFormat
 from branchwise.tasks.number_games import (
     ExpressionGrader,
+    Move,
     Numbers,
-    narrate,
+    played,
     random_game,
     spaced,
     wins,
@@ -65,6 +66,16 @@ class Game24(Task):
             hand = rng.choice(hands)
             game = narrate(hand, random_game(hand, self.largest, rng))
             yield Problem(spaced(hand), solutions=(game,))
+
+
+def narrate(hand: Numbers, moves: list[Move]) -> str:
+    """A game in TS-LLM's step format."""
+    left, expression = played(hand, moves)
+    lines = [
+        f"{a} {operator} {b} = {result} (left: {spaced(numbers)})"
+        for (a, operator, b, result), numbers in zip(moves, left, strict=True)
+    ]
+    return "\n".join([*lines, f"The answer is {expression} = {left[-1][0]}"])
 
 
 def numbers_of(question: str) -> Numbers:

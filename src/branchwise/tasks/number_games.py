@@ -91,9 +91,9 @@ def _after(numbers: Numbers, move: Move) -> Numbers:
     return (*left, result)
 
 
-def narrate(hand: Numbers, moves: list[Move]) -> str:
-    """A game in TS-LLM's step format, with each result last among the numbers left."""
-    numbers, expressions, lines = list(hand), [str(n) for n in hand], []
+def played(hand: Numbers, moves: list[Move]) -> tuple[list[Numbers], str]:
+    """The numbers that are left after each move, with its result last, and the whole expression."""
+    numbers, expressions, left = list(hand), [str(n) for n in hand], []
     for a, operator, b, result in moves:
         operands = []
         for operand in (a, b):
@@ -101,8 +101,8 @@ def narrate(hand: Numbers, moves: list[Move]) -> str:
             numbers.remove(operand)
         numbers.append(result)
         expressions.append(f"({operands[0]} {operator} {operands[1]})")
-        lines.append(f"{a} {operator} {b} = {result} (left: {spaced(numbers)})")
-    return "\n".join([*lines, f"The answer is {expressions[0][1:-1]} = {numbers[0]}"])
+        left.append(tuple(numbers))
+    return left, expressions[0][1:-1]
 
 
 def spaced(numbers: Collection[int]) -> str:
