@@ -298,6 +298,14 @@ def test_widening_returns_to_a_node_only_when_its_descents_have_failed():
     assert run("widening", width=1, good_enough=0.2)[0].sampled == 2
 
 
+def test_widening_can_leave_a_node_whose_likely_children_it_has_seen():
+    # Without it, `a` gets a third turn and repeats a1. With it, a (.6) has half left after a1. and
+    # nothing after a2., so the root (.5) has its turn with the quarter that it has left.
+    assert names(run("widening", width=1, fading=0.95)[0].expansions)[:4] == ["", "a", "a", "a"]
+    tree, _ = run("widening", width=1, fading=0.95, avoid_repeats=True)
+    assert names(tree.expansions) == ["", "a", "a", "", "b"]
+
+
 def test_widening_does_not_follow_a_step_that_it_has_drawn_before():
     tree, solutions = run("widening", good_enough=1, rounds=9)
     assert sorted(names(solutions)) == ["a1.", "a2.", "b1.", "b2."] and len({*tree.expansions}) == 3
