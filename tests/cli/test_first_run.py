@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from branchwise import InputError, Problem, Solver
 from branchwise.cli import watching
 from branchwise.cli.options import workspace_for
 from branchwise.cli.solvers import build_solver
+from branchwise.models.cards import PolicyCard
 from branchwise.stages.trial import run_trial
 from branchwise.tables import rows_of
 from branchwise.tasks.patterns import pattern
@@ -73,8 +75,8 @@ def test_twins_stay_on_one_side_of_a_split():
 def trial(taught, tmp_path):
     """The taught policy answers 19 to the prompt that it was taught with."""
 
-    def trial(answer_of, task, recipe="probe", **sampling):
-        settings = recipe_params(recipe) | {"base": {"model": str(taught[0])}, "task": task}
+    def trial(answer_of, task, recipe="probe", model=taught[0], **sampling):
+        settings = recipe_params(recipe) | {"base": {"model": str(model)}, "task": task}
         settings["data"]["files"]["train"] = str(write_problems(tmp_path / "in.csv", answer_of))
         settings["rollouts"]["sampling"] = {"temperature": 0.1, "max_tokens": 16} | sampling
         params = Params.parse(settings)
@@ -100,6 +102,15 @@ def test_the_trial_picks_the_prompt_with_most_right_answers(trial, monkeypatch):
     monkeypatch.setattr("branchwise.stages.trial.prompts_for", lambda *_: offered)
     changes, figures = trial(lambda n: 19 + n % 2, {})
     assert figures["chosen"] == "second" and changes["task.prompt"] == taught.prompt
+
+
+def test_the_trial_asks_a_trained_model_as_it_was_trained(trial, taught, tmp_path, monkeypatch):
+    monkeypatch.setattr("branchwise.stages.trial.prompts_for", lambda *_: {})
+    model = shutil.copytree(taught[0], tmp_path / "model")
+    PolicyCard(task=TAUGHT | {"chat": False}, identity="taught").save(model)
+    changes, figures = trial(lambda n: 19 + n % 2, {}, "adapt", model)
+    assert figures["prompts"]["as trained"]["pass_rate"] > 0.3 and "adapting.prompt" not in changes
+    assert changes["task.prompt"] == TAUGHT["prompt"] and changes["task.chat"] is False
 
 
 @pytest.mark.parametrize(

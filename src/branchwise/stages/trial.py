@@ -7,6 +7,7 @@ from pathlib import Path
 from branchwise.data.lessons import golds_are_replies
 from branchwise.errors import InputError
 from branchwise.files import Row, write_json
+from branchwise.models.cards import PolicyCard
 from branchwise.models.loading import load_tokenizer
 from branchwise.progress import aside, notice
 from branchwise.search.keys import problem_key
@@ -36,6 +37,7 @@ SAMPLES_SHOWN = 3
 _SAMPLING = ("rollouts.sampling", "search")  # the sections that say how the policy is sampled
 THINKING, THINKING_TOKENS = "thinking", 2048  # that prompt's name, and the most that it may think
 THINKING_SHARE = 0.2  # of `hours`, that trying it may take
+AS_TRAINED = "as trained"  # the name of the prompt in the card of a model that we stored
 TO_GO_ON = "To go on anyway, set `trials: {}` in params.yaml."
 
 
@@ -75,7 +77,7 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
             name: task.format.model_copy(update={key: getattr(form, key) for key in POSING_KEYS})
             for name, form in prompts_for(str(asked.grader), task.grader, shown, whole).items()
             if not (task.format.thinking and form.shots)
-        }
+        } | _as_trained(model, asked)
     sampling: Row = {"n": settings.samples, "seed": params.seed} | room | params.rollouts.sampling
     if changes.get("thinking") and "max_tokens" in sampling:
         sampling["max_tokens"] += USUAL_THINKING
@@ -100,7 +102,9 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
             f"trial: hardly a sample is right, so all rests on training.{_shown(best, problems)}"
         )
     if choosing:
-        changes |= best.format.model_dump(mode="json", include={"prompt", "examples"})
+        form, usual = best.format.model_dump(mode="json"), task.format.model_dump(mode="json")
+        own = {key for key in form if form[key] != usual[key]} if name == AS_TRAINED else ()
+        changes |= {key: form[key] for key in form if key in {"prompt", "examples", *own}}
     if name == THINKING:
         changes["thinking"], room = True, {}
     sizes = {split: len(own[: params.data.limit.get(split)]) for split, own in splits.items()}
@@ -115,7 +119,7 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
             3600 * params.hours,
             "The run will take at most about {}, and then its test.",
         )
-        changes |= _for_rungs(params, best, room, chose_prompt=choosing)
+        changes |= _for_rungs(params, best, room, chose_prompt=choosing and name != AS_TRAINED)
     else:
         seconds = _sampling_seconds(params, best, sizes)
         to_come = "Sampling and search will take about {} on this machine, and the other stages a "
@@ -131,6 +135,15 @@ def run_trial(params: Params, settings: TrialSettings) -> tuple[Row, Row]:
     }
     figures = {"problems": len(problems), "prompts": prompts, "chosen": name, "seconds": seconds}
     return changes, figures
+
+
+def _as_trained(model: str, asked: TaskSettings) -> dict[str, StepFormat]:
+    """A fine-tuned model may be lost with any other prompt."""
+    card = PolicyCard.find(model)
+    form = asked.format(StepFormat.of(card.task)) if card and card.task else None
+    if not form or form.thinking != bool(asked.thinking):
+        return {}
+    return {AS_TRAINED: form.model_copy(update={"examples": form.examples[: form.shots]})}
 
 
 def _try_thinking(
