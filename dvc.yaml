@@ -315,6 +315,7 @@ stages:
         - inputs/distil@${key}.json
         - rounds/${key}/data/labels.parquet
         - models/base
+        - models/policy
         - rungs
         - data/problems/train.jsonl
         - data/practice.jsonl

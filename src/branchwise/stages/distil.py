@@ -20,13 +20,16 @@ def distil(
     params: Params, changes: DistilSettings, labelled: Iterable[Row], output: Path, scratch: Path
 ) -> Row:
     """Returns the loss curve, and how much it learned from."""
-    start = policy_of(last_kept(records(params.rungs)))
+    if changes.start == "policy":
+        start, originals = layout.POLICY, []
+    else:
+        start, originals = policy_of(last_kept(records(params.rungs))), load_problems(layout.TRAIN)
     task, seed = task_of(start), params.seed
     checkable = load_task(params.task).checkable
     found = best_solutions(labelled, changes.keep, checkable, seed, changes.favour_hard)
     solutions = sum(len(problem.solutions) for problem in found)
     notice(f"distilling {solutions} found solutions of {len(found)} problems")
-    data = load_problems(layout.TRAIN), load_problems(layout.PRACTICE)
+    data = originals, load_problems(layout.PRACTICE)
     settings = overridden(params.sft, changes)
     with atomic(output) as policy:
         curve = fine_tune(start, *data, task, settings, seed, policy, None, scratch, found)

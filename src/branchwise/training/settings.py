@@ -227,6 +227,8 @@ class BaselineSettings(Settings):
     """For `rejection` and `unfiltered`, the number of updates, in place of `iteration.distil`'s."""
     keep: PositiveInt | None = None
     """For those two, the most solutions learned per problem, in place of `iteration.distil`'s."""
+    most_problems: PositiveInt | None = None
+    """For those two, the most training problems that share the tokens."""
 
     # PPO and GRPO
     problems: PositiveInt = 16

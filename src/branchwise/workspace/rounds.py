@@ -41,6 +41,9 @@ class Round(Settings):
 class DistilSettings(SftSettings):
     """What is left unset is as in `sft`."""
 
+    start: Literal["base", "policy"] = "base"
+    """The model that is trained. `base` learns the original solutions again beside the found ones.
+    `policy` is the first fine-tuned model, and learns only the found ones, which is quicker."""
     keep: PositiveInt = 5
     """The most found solutions per problem. They are distinct and right, and the newest come
     first."""
