@@ -50,9 +50,9 @@ searches:
       weighted-16: {n: 16, normalise: odds}
       when-unsure-16: {escalate: [greedy, weighted-4, weighted-16]}
       # Tried only if the probe can tell good beginnings from bad ones.
-      widening: {method: widening, root_width: 4, width: 2, rounds: 24, aggregate: best,
-                 least_auroc: 0.75}
-      beam: {method: beam, beam: 2, root_width: 8, width: 4, least_auroc: 0.75}
+      widening: {method: widening, root_width: 2, width: 1, fading: 0.85, avoid_repeats: true,
+                 rounds: 64, aggregate: best, least_auroc: 0.65}
+      beam: {method: beam, beam: 2, root_width: 8, width: 4, least_auroc: 0.65}
       against-16: {n: 16, normalise: logit}
       best-of-16: {n: 16, aggregate: best}
       majority-16: {n: 16, aggregate: majority}

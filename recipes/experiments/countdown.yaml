@@ -11,7 +11,7 @@ sft: {lora: {rank: 32, alpha: 64}, per_problem: 2, replay: 3200, epochs: 1, batc
       schedule: linear, checkpoints: 1}
 
 rollouts:
-  problems: 1500
+  problems: 1000
   samples: 8
   branches: 4
   validation_samples: 8
@@ -19,56 +19,64 @@ rollouts:
   sampling: &sampling {temperature: 0.8, dtype: auto, batch: 32}
 
 step_labels:
-  rolled-out: {problems: 400, per_problem: 4, completions: 4, sampling: *sampling}
+  rolled-out: {problems: 150, per_problem: 4, completions: 3, sampling: *sampling}
 
 verifiers:
-  value: &probe {backbone: policy}
+  value: &probe {backbone: policy, layers: [22], penalties: [1.0, 0.1]}
   outcome: {<<: *probe, kind: outcome}
   process: {<<: *probe, kind: process, step_labels: rolled-out}
   td: &td {<<: *probe, td_lambda: 0.5}
-  td-2: {<<: *td, per_problem: 8, seed: 1}
-  small-numbers: {<<: *probe, uncertainty: {components: 10}, exclude: &large '3\d ->'}
+  td-2: {<<: *td, layers: [26], per_problem: 8, seed: 1}
+  small-targets: {<<: *probe, uncertainty: {components: 10}, exclude: &large '-> [2-9]\d'}
 
 pairs:
   consistent:
-    problems: 200
-    search: {<<: *sampling, method: beam, beam: 2, root_width: 12, width: 4, depth: 2, verifier: value}
+    problems: 60
+    search: {<<: *sampling, method: beam, beam: 2, root_width: 6, width: 3, depth: 2, verifier: value}
 
 embedders:
-  steps: {pairs: consistent, model: sentence-transformers/all-MiniLM-L6-v2, batch_size: 64}
+  steps: {pairs: consistent, model: sentence-transformers/all-MiniLM-L6-v2, batch_size: 16, epochs: 3}
 
 iteration:
-  collect: {problems: 1000, search: {<<: *sampling, method: widening, root_width: 6, width: 2, budget: 600}}
-  distil: {}
-  reverify: {}
+  collect:
+    problems: 600
+    search: &tree {<<: *sampling, method: widening, root_width: 2, width: 1, fading: 0.85,
+                   avoid_repeats: true, budget: 600, batch: 64}
+  distil: {start: policy, learning_rate: 3.0e-4, replay: 100}
+  reverify: {mode: keep}
   evaluate: {cross: false}
 rounds:
   r1: {after: .}
 
-baselines:
-  rejection: {method: rejection, tokens: 400000, sampling: *sampling}
+baselines:  # with the tokens that the round samples
+  rejection: {method: rejection, tokens: 173000, most_problems: 600, sampling: *sampling}
 
-search: {<<: *sampling, budget: 900, verifier: value, aggregate: best}
+search: {<<: *sampling, verifier: value, aggregate: best}
 
 searches:
   greedy: {method: greedy, batch: 64}
-  best-of-n:  # its coverage is what sampling until an exact checker passes would solve
+  best-of-n:  # with the tree's mean tokens
     method: sample
-    choose: {cool: {temperature: 0.5}, usual: {}, warm: {temperature: 1.0}, vote: {aggregate: weighted}}
-  tree:
-    versus: best-of-n
-    choose:
-      widening: {method: widening, root_width: 6, width: 2}
-      beam: &beam {method: beam, beam: 3, root_width: 20, width: 4}
-      best-first: {method: best-first, root_width: 20, width: 4}
+    n: 6
+    choose: &temperatures {usual: {}, cool: {temperature: 0.6}, cold: {temperature: 0.4},
+                           warm: {temperature: 1.0}}
+  until-accepted:  # with the tree's limit. It stops at the first solution that the probe believes.
+    <<: {method: sample, budget: 600, batch: 64, versus: best-of-n, choose: *temperatures}
+    aggregate: weighted
+    early_stop: beta
+    stop_confidence: 0.7
+    wave: 1
+  tree: {<<: *tree, versus: best-of-n}
+  tree-versus-stopping: {<<: *tree, versus: until-accepted}
 
-  beam: {<<: *beam, versus: best-of-n}
+  beam: &beam {method: beam, beam: 2, root_width: 6, width: 3, versus: best-of-n}
+  unmerged: {<<: *beam, merge: none, versus: beam}
   merged: {<<: *beam, merge: embedding, embedder: steps, versus: beam}
   td: {<<: *beam, verifier: td, versus: beam}
   ensemble: {<<: *beam, verifier: [td, td-2], versus: beam}
   outcome: {<<: *beam, verifier: outcome, versus: beam}
   process: {<<: *beam, verifier: process, versus: beam}
-  shifted: &shifted {<<: *beam, verifier: small-numbers, only: *large}
+  shifted: &shifted {<<: *beam, verifier: small-targets, only: *large, versus: null}
   shifted-thompson: {<<: *shifted, select: thompson, versus: shifted}
 
 recommended: tree
