@@ -159,6 +159,25 @@ def test_fsdp_on_two_processes_trains_what_one_does_in_bfloat16(workspace):
 
 
 @pytest.mark.slow
+def test_a_baseline_can_go_on_from_the_policy_with_a_few_problems(workspace):
+    sampling = {"max_tokens": 12, "finish_at_limit": True}
+    control = {"method": "unfiltered", "tokens": 300, "most_problems": 3, "sampling": sampling}
+    distil = {"start": "policy", "steps": 2, "learning_rate": 1e-6}
+    changes = {"sft": {"steps": 4, "learning_rate": 1e-3}, "iteration.distil": distil}
+    change_params(workspace, changes | {"baselines": {"few": control}})
+    for stage in (["base.py"], ["sft.py"], ["rollouts.py"], ["label.py"], ["baseline.py", "few"]):
+        run("python", f"stages/{stage[0]}", *stage[1:], cwd=workspace)
+    trained = json.loads((workspace / "reports/baselines/few/training.json").read_text())
+    assert trained["found_problems"] == 3
+    base, policy, few = (
+        next(w for name, w in load_file(file).items() if "up_proj" in name)
+        for folder in ("base", "policy", "baselines/few")
+        for file in [workspace / f"models/{folder}/model.safetensors"]
+    )
+    assert 0 < (few - policy).norm() < 0.1 * (policy - base).norm()
+
+
+@pytest.mark.slow
 def test_training_that_is_killed_resumes_and_a_full_disk_spoils_nothing(workspace):
     change_params(workspace, {"base.steps": 150})
     eager = "import branchwise.training.loop as loop; loop.SECONDS_BETWEEN_CHECKPOINTS = -1; "

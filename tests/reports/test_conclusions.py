@@ -161,3 +161,23 @@ def test_a_constant_answer_is_not_flattered_by_a_test_on_which_it_is_rare():
     run = {"commonest_answer": adapting.commonest_answer(train, test)}
     (said,) = adapting.without_skill(run | {"versus_untouched": {"accuracy": 0.1, "unread": 0}})
     assert "'a' solves 25.0%" in said.text and said.text.endswith("would solve 75.0%.")
+
+
+def test_no_more_than_the_gain_is_put_down_to_the_format():
+    (said,) = adapting.without_skill({"versus_untouched": {"accuracy": 0.1, "unread": 0.15}})
+    assert said.text.startswith("Up to 10.0 points")
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "described"),
+    [
+        ("greedy", {}, "greedy decoding"),
+        ("sample", {"n": 8}, "a majority vote of 8"),
+        ("sample", {"n": 8, "aggregate": "best"}, "the best score of 8"),
+        ("widening", {"n": 2}, "the method widening"),
+    ],
+)
+def test_the_recommended_search_is_described(method, settings, described):
+    run = {"method": method, "settings": settings, "accuracy": 0.5, "tokens": 9}
+    said = adapting.recommendation("best", run, {}, Path("test.jsonl"))
+    assert f"which is {described} with the untouched model" in said.text

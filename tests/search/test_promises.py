@@ -224,7 +224,7 @@ def test_what_is_settled_begins_whatever_is_returned(method, script, settings):
 
 OTHER_VALUES = {"node": "token", "merge": "none", "merge_value": "min", "select": "thompson"}
 OTHER_VALUES |= {"early_stop": "beta", "window": 2, "depth": 1, "step_tokens": 1, "top_k": 1}
-OTHER_VALUES |= {"entropic": True, "with_greedy": True}
+OTHER_VALUES |= {"entropic": True, "with_greedy": True, "avoid_repeats": True}
 
 
 @every_method

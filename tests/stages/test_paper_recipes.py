@@ -69,6 +69,8 @@ def test_a_recipe_runs_every_stage_and_reports_every_run(
     for entry in params["pairs"].values():
         entry |= {"same_below": 0.001, "different_above": 0.001, "problems": 6}
         entry["search"]["finish_at_limit"] = False
+    for entry in params["verifiers"].values():
+        entry.pop("layers", None)  # the tiny model has two
     for entry in params["embedders"].values():
         entry |= {"model": policy, "steps": 2}
     if params["reward"]:

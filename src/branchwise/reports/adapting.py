@@ -42,14 +42,21 @@ def gain_from_format(new: Sequence[Row], old: Sequence[Row]) -> float:
     return sum(row["correct"] and row["question"] in unread for row in graded) / len(graded)
 
 
+def _described(run: Row) -> str:
+    rule, kind = rule_of(run), kind_of(run)
+    if rule == "greedy" or is_single(run) or "tiers" in run:
+        return kind
+    if rule == "search":
+        return f"the {kind}"
+    count = run["settings"].get("n")
+    return f"{'the' if rule == 'best' else 'a'} {kind}" + (f" of {count}" if count else "")
+
+
 def recommendation(name: str, run: Row, rungs: Mapping[str, Row], problems: Path) -> Conclusion:
     rule, kept = rule_of(run), [name for name, rung in rungs.items() if rung["kept"]]
-    is_one = rule == "greedy" or is_single(run)
-    how = ("" if is_one or "tiers" in run else "a ") + kind_of(run)
-    how += f" of {count}" if not is_one and (count := run["settings"].get("n")) else ""
     model = f"the model of the rung '{kept[-1]}'" if kept else "the untouched model"
     model = f"the models of round '{name.partition('/')[0]}'" if "/" in name else model
-    text = f"solve and serve use the search '{name}', which is {how} "
+    text = f"solve and serve use the search '{name}', which is {_described(run)} "
     text += f"with {model}. It {Scale().level(run['accuracy'])} with {run['tokens']:,.0f} tokens."
     if "tiers" in run:
         text += " A problem goes on to the next of those searches only if its answer is unsure."
@@ -97,8 +104,9 @@ def without_skill(run: Row) -> list[Conclusion]:
         if commonest["most"] > share:
             sentences.append(f"The luckiest constant answer would solve {commonest['most']:.1%}.")
     if (gain := run.get("versus_untouched")) and gain["accuracy"] > 0 and gain["unread"]:
+        most = min(gain["unread"], gain["accuracy"])  # as the gain is net of losses
         sentences.append(
-            f"Up to {100 * gain['unread']:.1f} points of the gain may be only a readable format, "
+            f"Up to {100 * most:.1f} points of the gain may be only a readable format, "
             "as the untouched model gave no answer that could be read on those problems."
         )
     return [Conclusion("For comparison", " ".join(sentences))] if sentences else []

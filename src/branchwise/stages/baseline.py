@@ -29,11 +29,11 @@ def sample_for_rejection(params: Params, name: str, scratch: Path) -> Row:
     """Stores the labelled samples, unless they are there, and returns how many tokens they took."""
     if not (scratch / COUNT).exists():
         settings, problems = params.baselines[name], load_problems(layout.TRAIN)
-        count = min(settings.most_problems or len(problems), len(problems))
-        paid: Row = settings.sampling | {"budget": max(1, settings.tokens // count)}
+        sharing = min(settings.most_problems or len(problems), len(problems))
+        paid: Row = settings.sampling | {"budget": max(1, settings.tokens // sharing)}
         solver = stage_solver(params, layout.POLICY, paid | {"method": "sample"}, params.seed)
         replay_stored(solver, params, "train")
-        rows, sampled = collect(solver, problems, CollectSettings(problems=count), scratch)
+        rows, sampled = collect(solver, problems, CollectSettings(problems=sharing), scratch)
         solver.close()
         outcomes = Outcomes(solver.task, params.reward_in(), problems)
         write_table(scratch / SAMPLED, outcomes.labelled(rows, scratch))
