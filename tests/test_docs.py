@@ -156,14 +156,8 @@ def test_the_readme_has_what_ending_the_thinking_saves():
     assert f"{saved:.0%} fewer tokens" in PAGES[ROOT / "README.md"]
 
 
-@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting"])
+@pytest.mark.parametrize("task", ["sql", "prontoqa", "chain-sum", "leg-counting", "mawps"])
 def test_the_readme_has_the_default_runs_figures(task):
     metrics = json.loads((ROOT / f"examples/results/own-{task}.json").read_text())
     before, after = (metrics[name]["accuracy"] for name in ("untouched", "best"))
     assert f"| {before:.1%} | {after:.1%} |" in PAGES[ROOT / "README.md"]
-
-
-def test_the_readme_has_the_default_runs_result_on_mawps():
-    """Its baseline there has a better prompt than the run's own."""
-    metrics = json.loads((ROOT / "examples/results/own-mawps.json").read_text())
-    assert f"| {metrics['best']['accuracy']:.1%} |" in PAGES[ROOT / "README.md"]
