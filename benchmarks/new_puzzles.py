@@ -11,6 +11,7 @@ from pathlib import Path
 from branchwise.files import read_jsonl, write_jsonl
 from branchwise.tasks.countdown import LARGEST, TARGETS, puzzle_of
 from branchwise.tasks.number_games import random_game, spaced
+from branchwise.workspace import layout
 
 SIZE, NUMBERS, CARDS = 1500, 4, range(1, 21)
 
@@ -20,8 +21,8 @@ def main() -> None:
     parser.add_argument("workspace", type=Path)
     parser.add_argument("file", type=Path)
     given = parser.parse_args()
-    data = given.workspace / "data"
-    files = [*(data / "problems").glob("*.jsonl"), data / "practice.jsonl"]
+    root = given.workspace
+    files = [*(root / layout.PROBLEMS).glob("*.jsonl"), root / layout.PRACTICE]
     seen = {puzzle_of(row["question"])[0] for file in files for row in read_jsonl(file)}
     hands = [h for h in itertools.combinations_with_replacement(CARDS, NUMBERS) if h not in seen]
     rng, rows = random.Random(0), []

@@ -135,6 +135,10 @@ def test_two_processes_train_what_one_does(workspace):
     torch.testing.assert_close(weights(), alone, atol=1e-4, rtol=0)
 
 
+def a_weight_of(model):
+    return next(w for n, w in load_file(model / "model.safetensors").items() if "up_proj" in n)
+
+
 @pytest.mark.slow
 def test_fsdp_on_two_processes_trains_what_one_does_in_bfloat16(workspace):
     own = {"steps": 4, "precision": "bfloat16", "learning_rate": 1e-3, "checkpoints": 2}
@@ -145,9 +149,8 @@ def test_fsdp_on_two_processes_trains_what_one_does_in_bfloat16(workspace):
     run("python", "stages/verifier.py", "value", cwd=workspace)
 
     def weights():
-        files = ["base/model", "policy/model", "verifiers/value/backbone/model"]
-        stored = [load_file(workspace / f"models/{file}.safetensors") for file in files]
-        return [next(w for n, w in one.items() if "up_proj" in n) for one in stored]
+        folders = ["base", "policy", "verifiers/value/backbone"]
+        return [a_weight_of(workspace / "models" / folder) for folder in folders]
 
     base, *alone = weights()
     change_params(workspace, {"compute": {"trainers": 2, "fsdp": True}})
@@ -169,11 +172,8 @@ def test_a_baseline_can_go_on_from_the_policy_with_a_few_problems(workspace):
         run("python", f"stages/{stage[0]}", *stage[1:], cwd=workspace)
     trained = json.loads((workspace / "reports/baselines/few/training.json").read_text())
     assert trained["found_problems"] == 3
-    base, policy, few = (
-        next(w for name, w in load_file(file).items() if "up_proj" in name)
-        for folder in ("base", "policy", "baselines/few")
-        for file in [workspace / f"models/{folder}/model.safetensors"]
-    )
+    folders = ["base", "policy", "baselines/few"]
+    base, policy, few = (a_weight_of(workspace / "models" / folder) for folder in folders)
     assert 0 < (few - policy).norm() < 0.1 * (policy - base).norm()
 
 
